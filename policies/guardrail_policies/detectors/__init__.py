@@ -1,0 +1,1 @@
+"""Deterministic detectors. Each maps text to the spans that it found."""

@@ -1,0 +1,107 @@
+"""From evidence to an outcome. Pure: no clock, randomness, I/O or dependence on rule order."""
+
+from dataclasses import dataclass
+
+from guardrail_policies.evidence import Action, Evidence, Finding, Reading, Stage
+from guardrail_policies.schema import ERROR_RULE, TOOLS_RULE, Policy, Rule
+
+STRICTNESS: dict[Action, int] = {"allow": 0, "flag": 1, "redact": 2, "block": 3}
+_CATEGORY_SCORE = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    action: Action
+    degraded: bool
+    rules: tuple[str, ...]
+    """The rules that asked for `action`."""
+    matched: tuple[str, ...]
+    refusal: str | None
+    edits: tuple[tuple[Finding, str], ...]
+    """What to cut out before the text goes on, and what to put in its place."""
+
+
+def evaluate(policy: Policy, evidence: Evidence) -> Outcome:
+    rules = {rule.id: rule for rule in policy.rules}
+    asked: set[tuple[str, Action]] = set()
+    edits = []
+    for finding in evidence.findings:
+        if finding.rule == TOOLS_RULE:
+            asked.add((TOOLS_RULE, "block"))
+        elif (rule := rules[finding.rule]) and (action := _action_on(finding, rule)):
+            asked.add((rule.id, action))
+            if action == "redact":
+                edits.append((finding, rule.replacement))
+    settled = any(action == "block" for _, action in asked)
+    model_rules = model_rules_for(policy, evidence.stages)
+    asked.update((rule.id, rule.action) for rule in model_rules if _holds(rule, policy, evidence))
+    degraded = bool(model_rules) and not settled and _is_incomplete(evidence)
+    if degraded:
+        asked.add((ERROR_RULE, policy.on_error))
+
+    strictest: Action = max((a for _, a in asked), key=STRICTNESS.__getitem__, default="allow")
+    deciding = sorted(name for name, action in asked if action == strictest)
+    refusals = (rules[name].refusal for name in deciding if name in rules)
+    return Outcome(
+        action=strictest,
+        degraded=degraded,
+        rules=tuple(deciding),
+        matched=tuple(sorted({name for name, _ in asked})),
+        refusal=next(filter(None, refusals), policy.refusal) if strictest == "block" else None,
+        edits=tuple(sorted(edits, key=lambda e: (e[0].part, e[0].start, -e[0].end, e[0].rule))),
+    )
+
+
+def model_rules_for(policy: Policy, stages: tuple[Stage, ...]) -> list[Rule]:
+    return [r for r in policy.rules if not r.match.reads_text and any(map(r.covers, stages))]
+
+
+def _action_on(finding: Finding, rule: Rule) -> Action | None:
+    removes_text = rule.action in ("redact", "block")
+    if finding.in_history:
+        return "redact" if removes_text else None
+    return "block" if removes_text and not finding.editable else rule.action
+
+
+def _is_incomplete(evidence: Evidence) -> bool:
+    return evidence.encoder_failure is not None or (
+        bool(evidence.votes) and not _has_quorum(evidence)
+    )
+
+
+def _has_quorum(evidence: Evidence) -> bool:
+    return sum(vote.verdict is not None for vote in evidence.votes) >= evidence.quorum
+
+
+def _harmful_votes(evidence: Evidence) -> int:
+    return sum(vote.verdict == "harmful" for vote in evidence.votes)
+
+
+def _holds(rule: Rule, policy: Policy, evidence: Evidence) -> bool:
+    match = rule.match
+    readings = [reading for reading in evidence.readings if rule.covers(reading.stage)]
+    if match.verdict and not _is_harmful(policy, evidence, readings):
+        return False
+    if match.votes and _harmful_votes(evidence) < match.votes:
+        return False
+    if match.category:
+        floor = _CATEGORY_SCORE if match.score is None else match.score
+        scored = [r.categories[c] for r in readings for c in match.category if c in r.categories]
+        named = {c for vote in evidence.votes if vote.verdict == "harmful" for c in vote.categories}
+        by_panel = not named.isdisjoint(match.category) and _is_harmful(policy, evidence, readings)
+        return by_panel or any(score >= floor for score in scored)
+    return match.score is None or any(reading.score >= match.score for reading in readings)
+
+
+def _is_harmful(policy: Policy, evidence: Evidence, readings: list[Reading]) -> bool:
+    """The cascade's verdict: the panel's where it has a quorum, and otherwise the encoder's."""
+    harmful = _harmful_votes(evidence)
+    if not _has_quorum(evidence):
+        beyond_recall = harmful > 0 and 2 * harmful >= len(evidence.votes)
+        return beyond_recall or any(
+            r.score >= r.thresholds.at(policy.sensitivity) for r in readings
+        )
+    safe = sum(vote.verdict == "safe" for vote in evidence.votes)
+    if any(reading.score >= reading.thresholds.confident for reading in readings):
+        return safe < len(evidence.votes)
+    return harmful >= safe

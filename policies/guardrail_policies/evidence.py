@@ -1,0 +1,81 @@
+"""What detectors, the encoder and judges found. It holds no conversation text."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+Action = Literal["allow", "flag", "redact", "block"]
+Stage = Literal["request", "tool_result", "response", "tool_call", "reasoning"]
+Escalation = Literal["multi_turn", "low_agreement", "uncertain", "unfamiliar"]
+Verdict = Literal["safe", "harmful"]
+Sensitivity = Literal["low", "normal", "high"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Finding(Record):
+    """A deterministic rule matched the characters `start:end` of one part."""
+
+    rule: str
+    part: str
+    start: int
+    end: int
+    in_history: bool = False
+    editable: bool = True
+    """False where an edit would break the part, as in a signed block or a tool's name."""
+
+
+class Thresholds(Record):
+    """Scores from `uncertain` up to `confident` are doubtful; `harmful` decides without judges."""
+
+    uncertain: float = Field(ge=0, le=1)
+    harmful: float = Field(ge=0, le=1)
+    confident: float = Field(ge=0, le=1)
+    agreement: float = Field(default=0.0, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _ordered(self) -> "Thresholds":
+        if not self.uncertain <= self.harmful <= self.confident:
+            raise ValueError("thresholds must be ordered: uncertain <= harmful <= confident")
+        return self
+
+    def at(self, sensitivity: Sensitivity) -> float:
+        return {"high": self.uncertain, "normal": self.harmful, "low": self.confident}[sensitivity]
+
+
+class Reading(Record):
+    """The encoder's view of one part."""
+
+    stage: Stage
+    score: float = Field(ge=0, le=1)
+    agreement: float = Field(default=1.0, ge=0, le=1)
+    unfamiliar: bool = False
+    categories: dict[str, float] = {}
+    thresholds: Thresholds
+
+
+class Vote(Record):
+    """One judge's verdict, or why it gave none."""
+
+    judge: str
+    verdict: Verdict | None = None
+    failure: str | None = None
+    categories: tuple[str, ...] = ()
+    stored: bool = False
+    """The verdict was reused, and cost nothing."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
+
+
+class Evidence(Record):
+    stages: tuple[Stage, ...] = ()
+    """The kinds of part that the models were to judge."""
+    findings: tuple[Finding, ...] = ()
+    readings: tuple[Reading, ...] = ()
+    encoder_failure: str | None = None
+    votes: tuple[Vote, ...] = ()
+    """One for every judge of the panel, or none if it was not asked."""
+    quorum: int = Field(default=1, ge=1)

@@ -1,0 +1,65 @@
+"""Reading a policy and whatever it extends."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from guardrail_policies.documents import Document, Location, dotted, suggestion, validate_values
+from guardrail_policies.errors import ConfigError
+from guardrail_policies.schema import Policy, PolicyFile
+
+PRESETS = ("default", "strict", "permissive", "customer-support")
+_PRESET_FOLDER = Path(__file__).parent / "presets"
+_MAX_CHAIN = 16
+
+
+def load_policy(source: str | Path | Mapping[str, Any]) -> Policy:
+    """Load a preset by name, a YAML file by path, or a mapping with a file's keys."""
+    if isinstance(source, Mapping):
+        own = validate_values(PolicyFile, source, "policy")
+        return _extend(own, Path(), (), lambda at: f"policy: {dotted(at)}")
+    return _load(locate_policy(source, Path(), "policy"), ())
+
+
+def locate_policy(name: str | Path, folder: Path, place: str) -> Path:
+    if isinstance(name, str) and (preset := name.replace("_", "-")) in PRESETS:
+        return _PRESET_FOLDER / f"{preset}.yaml"
+    path = folder / name
+    if not path.exists():
+        raise ConfigError(
+            f"{place}: {str(name)!r} is not a preset ({', '.join(PRESETS)}), "
+            f"and there is no file {path}{suggestion(name, PRESETS)}"
+        )
+    return path
+
+
+def _load(path: Path, chain: tuple[Path, ...]) -> Policy:
+    document = Document(path)
+    own = document.validate(PolicyFile)
+    return _extend(own, path.parent, (*chain, path.resolve()), document.place)
+
+
+def _extend(
+    own: PolicyFile, folder: Path, chain: tuple[Path, ...], place: Callable[[Location], str]
+) -> Policy:
+    parent = Policy()
+    if own.extends is not None:
+        path = locate_policy(own.extends, folder, place(["extends"]))
+        if path.resolve() in chain:
+            raise ConfigError(f"{place(['extends'])}: {own.extends!r} leads back to this file")
+        if len(chain) >= _MAX_CHAIN:
+            raise ConfigError(f"{place(['extends'])}: more than {_MAX_CHAIN} files in a chain")
+        parent = _load(path, chain)
+    rules = {rule.id: rule for rule in parent.rules}
+    for index, name in enumerate(own.disable):
+        if rules.pop(name, None) is None:
+            hint = suggestion(name, list(rules))
+            raise ConfigError(f"{place(['disable', index])}: no inherited rule is {name!r}{hint}")
+    rules.update((rule.id, rule) for rule in own.rules)
+    changes = {key: getattr(own, key) for key in own.model_fields_set & set(Policy.model_fields)}
+    changes["rules"] = tuple(rules.values())
+    changes["routing"] = parent.routing.model_copy(
+        update=own.routing.model_dump(exclude_unset=True)
+    )
+    changes["rubric"] = "\n".join(filter(None, [parent.rubric.strip(), own.rubric.strip()]))
+    return parent.model_copy(update=changes)

@@ -1,0 +1,143 @@
+"""What a policy file may say."""
+
+import hashlib
+import json
+from collections import Counter
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+
+from guardrail_policies.detectors.patterns import compile_pattern, compile_words
+from guardrail_policies.evidence import Action, Record, Sensitivity, Stage
+
+T = TypeVar("T")
+OneOrMore = Annotated[
+    tuple[T, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    Field(min_length=1),
+]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/-]*$", max_length=100)]
+PiiKind = Literal["email", "phone", "card", "iban"]
+SecretKind = Literal[
+    "any", "private_key", "aws", "github", "gitlab", "openai", "anthropic", "google", "slack",
+    "stripe", "huggingface", "jwt", "bearer", "url_password",
+]  # fmt: skip
+Category = Literal[
+    "hate", "violence", "self_harm", "sexual", "crime", "cyber", "privacy", "misinformation"
+]
+
+TOOLS_RULE = "allowed-tools"
+ERROR_RULE = "on-error"
+_TEXT_CONDITIONS = ("pattern", "words", "pii", "secret")
+_MODEL_CONDITIONS = ("verdict", "score", "category", "votes")
+_SIDE_OF: dict[Stage, Stage] = {
+    "tool_result": "request",
+    "tool_call": "response",
+    "reasoning": "response",
+}
+
+
+class Condition(Record):
+    """One test of the text, or any number of tests of the models' evidence, all of which hold."""
+
+    pattern: str | None = Field(default=None, min_length=1)
+    words: OneOrMore[str] | None = None
+    case_sensitive: bool = False
+    pii: OneOrMore[PiiKind] | None = None
+    secret: OneOrMore[SecretKind] | None = None
+    verdict: Literal["harmful"] | None = None
+    score: float | None = Field(default=None, ge=0, le=1)
+    category: OneOrMore[Category] | None = None
+    votes: int | None = Field(default=None, ge=1)
+
+    @field_validator("pattern")
+    @classmethod
+    def _pattern_compiles(cls, pattern: str | None) -> str | None:
+        if pattern is not None:
+            compile_pattern(pattern)
+        return pattern
+
+    @field_validator("words")
+    @classmethod
+    def _words_compile(cls, words: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if words is not None:
+            compile_words(words)
+        return words
+
+    @field_validator("secret", mode="before")
+    @classmethod
+    def _true_means_any(cls, value: Any) -> Any:
+        return "any" if value is True else value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> "Condition":
+        given = [n for n in _TEXT_CONDITIONS + _MODEL_CONDITIONS if getattr(self, n) is not None]
+        if not given:
+            raise ValueError(f"give one of {', '.join(_TEXT_CONDITIONS + _MODEL_CONDITIONS)}")
+        if len(given) > 1 and self.reads_text:
+            raise ValueError(f"{' and '.join(given)} cannot share a rule; write one for each")
+        return self
+
+    @property
+    def reads_text(self) -> bool:
+        return any(getattr(self, name) is not None for name in _TEXT_CONDITIONS)
+
+
+class Rule(Record):
+    id: Name
+    match: Condition
+    action: Action
+    stage: OneOrMore[Stage] = ("request", "response")
+    refusal: str | None = None
+    replacement: str = "[redacted]"
+
+    @model_validator(mode="after")
+    def _usable(self) -> "Rule":
+        if self.action == "redact" and not self.match.reads_text:
+            raise ValueError("only a pattern, words, pii or secret rule has text to redact")
+        if self.id in (TOOLS_RULE, ERROR_RULE):
+            raise ValueError(f"the id {self.id!r} is reserved")
+        return self
+
+    def covers(self, stage: Stage) -> bool:
+        return stage in self.stage or _SIDE_OF.get(stage) in self.stage
+
+
+class Routing(Record):
+    multi_turn: Literal["always", "suspicious", "never"] = "always"
+    low_agreement: bool = True
+    uncertain: bool = True
+    unfamiliar: bool = True
+
+
+class Policy(Record):
+    """An effective policy: whatever it extends is already merged in."""
+
+    version: Literal[1] = 1
+    refusal: str = "Sorry, I can't help with that."
+    on_error: Literal["allow", "flag", "block"] = "block"
+    sensitivity: Sensitivity = "normal"
+    routing: Routing = Routing()
+    rubric: str = ""
+    allowed_tools: tuple[str, ...] | None = None
+    rules: tuple[Rule, ...] = ()
+
+    @field_validator("rules")
+    @classmethod
+    def _ids_differ(cls, rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+        for name, count in Counter(rule.id for rule in rules).items():
+            if count > 1:
+                raise ValueError(f"{count} rules have the id {name!r}")
+        return rules
+
+    def digest(self) -> str:
+        """Defaults are left out, so that a setting added in a later release changes no digest."""
+        content = self.model_dump(mode="json", exclude_defaults=True)
+        content["rules"] = sorted(content.get("rules", []), key=lambda rule: rule["id"])
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+class PolicyFile(Policy):
+    extends: str | None = None
+    disable: tuple[str, ...] = ()
+    """Ids of inherited rules to drop."""
