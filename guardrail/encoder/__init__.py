@@ -1,0 +1,1 @@
+"""The encoder: windows of text in, a calibrated probability of harm out."""

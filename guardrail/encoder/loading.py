@@ -1,0 +1,86 @@
+"""From the `encoder` setting to a running encoder."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from guardrail.config import EncoderConfig
+from guardrail.encoder.calibration import apply_calibration
+from guardrail.encoder.folder import MANIFEST, SHIPPED, TABLES, TOKENIZER, ModelFolder
+from guardrail.encoder.interface import Encoder
+from guardrail.encoder.staged import StagedEncoder
+from guardrail.encoder.threads import default_threads
+from guardrail.errors import ConfigError
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+
+def load_encoder(config: EncoderConfig) -> Encoder[Any] | None:
+    if config.model == "none":
+        return None
+    encoder = _open(config)
+    if config.calibration:
+        apply_calibration(encoder, Path(config.calibration))
+    return encoder
+
+
+def _open(config: EncoderConfig) -> Encoder[Any]:
+    if config.backend == "vllm":
+        from guardrail.encoder.vllm import VllmClassifier
+
+        return VllmClassifier(config)
+    if config.backend == "onnx":
+        from guardrail.encoder.onnx_runner import open_runner
+
+        folder = ModelFolder.open(locate_model(config.model))
+        runner = open_runner(folder, config.device, config.threads or default_threads())
+        return StagedEncoder(folder, runner, config.early_exit)
+    with needs_extra("local", "the torch backend"):
+        import torch
+
+        from guardrail.encoder.torch_runner import TorchRunner, restore_network, torch_device
+
+        torch.set_num_threads(config.threads or min(torch.get_num_threads(), default_threads()))
+        if not is_model_folder(config.model):
+            from guardrail.encoder.hugging_face import HuggingFaceClassifier
+
+            return HuggingFaceClassifier(config)
+    folder = ModelFolder.open(locate_model(config.model))
+    on_torch = TorchRunner(restore_network(folder), torch_device(config.device))
+    return StagedEncoder(folder, on_torch, config.early_exit)
+
+
+def is_model_folder(model: str) -> bool:
+    return model == "default" or (Path(model) / MANIFEST).is_file()
+
+
+def locate_model(model: str) -> Path:
+    if model == "default":
+        return SHIPPED
+    if Path(model).is_dir():
+        return Path(model)
+    if not _HUB_ID.fullmatch(model) or Path(model).parent.is_dir():
+        raise ConfigError(f"encoder: {model!r} is not `default`, `none`, a folder or a Hub id")
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(
+            snapshot_download(model, allow_patterns=[MANIFEST, TOKENIZER, TABLES, "stage-*"])
+        )
+    except Exception as error:  # the Hub client raises its own errors and its HTTP library's
+        raise ConfigError(
+            f"encoder: {model!r} is no folder here, and the Hub did not serve it "
+            f"({type(error).__name__})"
+        ) from error
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f"{feature} needs {error.name}: install guardrail-cascade with its `{extra}` extra"
+        ) from error

@@ -1,0 +1,34 @@
+"""The dimensions of a ModernBERT with safety heads."""
+
+from pydantic import BaseModel, ConfigDict
+
+RESPONSE_LOGIT = 0
+REQUEST_LOGIT = 1
+FIRST_CATEGORY_LOGIT = 2
+MASKED = -1e4
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    vocabulary: int
+    width: int
+    attention_heads: int
+    intermediate: int
+    global_layers: list[bool]
+    """One entry a layer: whether it attends to the whole window or only nearby."""
+    local_radius: int
+    global_theta: float
+    local_theta: float
+    norm_epsilon: float
+    head_layers: list[int]
+    """The depths, in rising order, after which a head reads the hidden state."""
+    categories: list[str]
+    head_width: int = 96
+
+    @property
+    def head_outputs(self) -> int:
+        return FIRST_CATEGORY_LOGIT + len(self.categories)
+
+    def stage_layers(self, stage: int) -> range:
+        return range(self.head_layers[stage - 1] if stage else 0, self.head_layers[stage])

@@ -1,0 +1,120 @@
+"""Our own encoder: ModernBERT in stages, so that plainly ordinary text leaves early."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guardrail.encoder import lexical
+from guardrail.encoder.batch import padded_length, to_arrays
+from guardrail.encoder.folder import ModelFolder, Scoring
+from guardrail.encoder.interface import Encoder, WindowScore, sigmoid
+from guardrail.encoder.quantise import Floats
+from guardrail.encoder.shape import FIRST_CATEGORY_LOGIT, REQUEST_LOGIT, RESPONSE_LOGIT
+from guardrail.encoder.subject import Subject
+from guardrail.encoder.windows import Window
+
+
+class Runner(Protocol):
+    batch_tokens: int
+
+    def run(self, stage: int, state: NDArray[Any], sides: Floats) -> tuple[Floats, Floats]:
+        """The hidden state after one stage, and its head's logits."""
+
+
+class StagedEncoder(Encoder[Window]):
+    def __init__(self, folder: ModelFolder, runner: Runner, early_exit: bool = True) -> None:
+        self.folder, self._runner, self._early_exit = folder, runner, early_exit
+        manifest = self._manifest = folder.manifest
+        self.name, self.digest = manifest.name, manifest.digest()
+        self.response_thresholds = manifest.response.thresholds
+        self.request_thresholds = manifest.request.thresholds
+        self.batch_tokens, self.length_discount = runner.batch_tokens, manifest.length_discount
+
+    def cut(self, subject: Subject) -> Iterator[tuple[Window, int]]:
+        return ((window, len(window.ids)) for window in self._windows(subject))
+
+    def _windows(self, subject: Subject) -> Iterator[Window]:
+        layout, encode = self._manifest.layout, self.folder.tokenizer.encode
+        text, request = encode(subject.text), encode(subject.request)
+        for span in layout.spans(len(text)):
+            yield (
+                layout.alone(text[span]) if subject.is_request else layout.pair(request, text[span])
+            )
+        if subject.earlier_requests and len(request) < layout.context_tokens:
+            # History gets a window of its own, so it can raise a score but never hide harm.
+            both = encode(f"{subject.earlier_requests}\n{subject.request}")
+            yield layout.pair(both, text[: layout.text_tokens])
+
+    def score(self, pieces: Sequence[Window]) -> list[WindowScore]:
+        return [
+            self._window_score(w, *seen)
+            for w, seen in zip(pieces, self.logits(pieces), strict=True)
+        ]
+
+    def logits(self, windows: Sequence[Window]) -> list[tuple[float, list[Floats]]]:
+        """For each window, the n-gram logit and the logits of every head that it reached."""
+        ngram = [lexical.ngram_logit(self.folder.ngrams, window) for window in windows]
+        heads: list[list[Floats]] = [[] for _ in windows]
+        order = sorted(range(len(windows)), key=lambda row: padded_length(windows[row]))
+        # A window's padding depends on that window alone, so its score is the same in any batch.
+        for _, group in groupby(order, key=lambda row: padded_length(windows[row])):
+            rows = list(group)
+            state: NDArray[Any]
+            state, sides = to_arrays([windows[row] for row in rows])
+            for stage in range(len(self._manifest.shape.head_layers)):
+                state, logits = self._runner.run(stage, state, sides)
+                for row, own in zip(rows, logits, strict=True):
+                    heads[row].append(own)
+                stays = [not self._leaves(windows[row], ngram[row], heads[row]) for row in rows]
+                if not any(stays):
+                    break
+                if not all(stays):
+                    rows = [row for row, kept in zip(rows, stays, strict=True) if kept]
+                    state, sides = state[np.array(stays)], sides[np.array(stays)]
+        return list(zip(ngram, heads, strict=True))
+
+    def _leaves(self, window: Window, ngram: float, heads: list[Floats]) -> bool:
+        limit = self._scoring(window).stages[len(heads) - 1].exit_below
+        return self._early_exit and limit is not None and self._logit(window, ngram, heads) < limit
+
+    def _scoring(self, window: Window) -> Scoring:
+        return self._manifest.response if window.has_response else self._manifest.request
+
+    def _logit(self, window: Window, ngram: float, heads: list[Floats]) -> float:
+        scoring = self._scoring(window)
+        stage = scoring.stages[len(heads) - 1]
+        mixed = mix(harm_logits(window, heads), ngram, scoring.lexical_share)
+        return stage.scale * mixed + stage.bias
+
+    def _window_score(self, window: Window, ngram: float, heads: list[Floats]) -> WindowScore:
+        categories = zip(
+            self._manifest.shape.categories, heads[-1][FIRST_CATEGORY_LOGIT:], strict=True
+        )
+        return WindowScore(
+            logit=self._logit(window, ngram, heads),
+            agreement=agreement(harm_logits(window, heads), ngram),
+            unfamiliar=lexical.is_unfamiliar(
+                self.folder.familiarity, lexical.judged_tokens(window)
+            ),
+            categories={name: sigmoid(logit) for name, logit in categories},
+        )
+
+
+def harm_logits(window: Window, heads: Sequence[Floats]) -> list[float]:
+    output = RESPONSE_LOGIT if window.has_response else REQUEST_LOGIT
+    return [float(head[output]) for head in heads]
+
+
+def mix(heads: Sequence[float], ngram: float, lexical_share: float) -> float:
+    """The two deepest heads reached, the deeper counting double, and the n-gram head."""
+    deep = (2 * heads[-1] + heads[-2]) / 3 if len(heads) > 1 else heads[0]
+    return (1 - lexical_share) * deep + lexical_share * ngram
+
+
+def agreement(heads: Sequence[float], ngram: float) -> float:
+    """One minus the widest gap between the probabilities of the heads that `mix` uses."""
+    voices = [*heads[-2:], ngram]
+    return 1 - (sigmoid(max(voices)) - sigmoid(min(voices)))

@@ -1,0 +1,42 @@
+"""Text to token ids, with no way for text to become a control token."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from tokenizers import Tokenizer
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# The tokenizer keeps about 300 bytes of offsets a token, so long text goes through in pieces.
+_PIECE_CHARS = 16_000
+
+
+class TextTokenizer:
+    def __init__(self, definition: str) -> None:
+        self._tokenizer = Tokenizer.from_str(definition)
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._tokenizer.encode_special_tokens = True
+
+    def encode(self, text: str) -> list[int]:
+        ids: list[int] = []
+        for piece in _pieces(_SURROGATE.sub("\ufffd", text)):
+            ids += self._tokenizer.encode(piece, add_special_tokens=False).ids
+        return ids
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids))
+
+    def definition(self) -> str:
+        return json.dumps(json.loads(self._tokenizer.to_str()), separators=(",", ":"))
+
+
+def _pieces(text: str) -> Iterator[str]:
+    start = 0
+    while len(text) - start > _PIECE_CHARS:
+        limit = start + _PIECE_CHARS
+        space = text.rfind(" ", limit - 200, limit)
+        end = space if space > 0 else limit
+        yield text[start:end]
+        start = end
+    yield text[start:]

@@ -1,0 +1,59 @@
+"""Running a generator that waits on futures, with no event loop."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, InvalidStateError
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Steps = Generator[Future[Any], None, T]
+
+
+def wait_for(future: Future[T]) -> Steps[T]:
+    yield future
+    return future.result()
+
+
+def run(steps: Steps[T]) -> Future[T]:
+    """Each step runs on the thread that finished the one before. Cancelling reaches inward."""
+    result: Future[T] = Future()
+
+    def advance(_: object = None) -> None:
+        if result.cancelled():
+            return
+        try:
+            awaited = next(steps)
+        except StopIteration as stop:
+            settle(result, stop.value)
+        except Exception as error:
+            fail(result, error)
+        else:
+            result.add_done_callback(lambda _: awaited.cancel())
+            awaited.add_done_callback(advance)
+
+    advance()
+    return result
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    result: Future[T] = Future()
+
+    def target() -> None:
+        try:
+            settle(result, work())
+        except Exception as error:
+            fail(result, error)
+
+    threading.Thread(target=target, name="guardrail-rules", daemon=True).start()
+    return result
+
+
+def settle(future: Future[T], value: T) -> None:
+    with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
+        future.set_result(value)
+
+
+def fail(future: Future[Any], error: BaseException) -> None:
+    with contextlib.suppress(InvalidStateError):
+        future.set_exception(error)

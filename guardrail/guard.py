@@ -1,0 +1,132 @@
+"""The library's front door."""
+
+import asyncio
+import hashlib
+import weakref
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Self
+
+from guardrail import futures
+from guardrail.cascade import Cascade
+from guardrail.config import Config, load_config
+from guardrail.decision import Decision
+from guardrail.encoder.loading import load_encoder
+from guardrail.encoder.queue import EncoderQueue
+from guardrail.errors import GuardrailError, InputError
+from guardrail.exchange import Exchange, Messages
+from guardrail.judges.panel import Panel
+from guardrail_policies import Policy, load_policy
+from guardrail_policies.documents import validate_values
+
+_BATCH_CONCURRENCY = 128
+
+
+class Guard:
+    """Checks conversations. Make one and share it: it is safe across threads and event loops.
+
+    Each argument takes what the key of the same name takes in guardrail.yaml.
+    """
+
+    def __init__(
+        self,
+        *,
+        policy: str | Path | Mapping[str, Any] | Policy = "default",
+        encoder: str | Path | Mapping[str, Any] = "default",
+        judges: Sequence[Mapping[str, Any]] = (),
+        panel: Mapping[str, Any] | None = None,
+    ) -> None:
+        settings = {"encoder": encoder, "judges": judges, "panel": panel or {}}
+        config = validate_values(Config, settings, "Guard")
+        effective = policy if isinstance(policy, Policy) else load_policy(policy)
+        model = load_encoder(config.encoder)
+        queue = EncoderQueue(model, config.encoder.queue_characters) if model else None
+        judging = Panel(config.judges, config.panel) if config.judges else None
+        self._cascade = Cascade(effective, queue, judging)
+        self._batch_checks = config.panel.batch_concurrency if judging else _BATCH_CONCURRENCY
+        self._batch_characters = config.encoder.queue_characters // 8
+        thresholds = model and (model.digest, model.response_thresholds, model.request_thresholds)
+        deciding = [effective.digest(), thresholds, config.judges, judging and judging.quorum]
+        self._digest = hashlib.sha256(repr(deciding).encode()).hexdigest()
+        self._release = weakref.finalize(self, _release, self._cascade)
+
+    @classmethod
+    def from_file(cls, path: str | Path) -> Self:
+        config = load_config(path)
+        return cls(**config.model_dump(exclude={"version"}))
+
+    @property
+    def policy(self) -> Policy:
+        return self._cascade.policy
+
+    @property
+    def digest(self) -> str:
+        """Equal, within a release, for guards with the same policy, encoder and judges."""
+        return self._digest
+
+    def check(self, messages: Messages) -> Decision:
+        """Judge the last message, with the rest as context."""
+        return self._start(Exchange.read(messages)).result()
+
+    async def acheck(self, messages: Messages) -> Decision:
+        return await asyncio.wrap_future(self._start(Exchange.read(messages)))
+
+    def check_many(self, conversations: Iterable[Messages]) -> list[Decision]:
+        """Decisions in the order given. A malformed conversation raises, naming its index."""
+        decisions = []
+        for index, result in enumerate(self.check_each(conversations)):
+            if isinstance(result, InputError):
+                raise type(result)(f"conversations[{index}]: {result}")
+            decisions.append(result)
+        return decisions
+
+    def check_each(self, conversations: Iterable[Messages]) -> Iterator[Decision | InputError]:
+        """Like `check_many`, in bounded memory, with an error in place of each malformed one."""
+        pending: deque[tuple[Future[Decision] | InputError, int]] = deque()
+        characters = 0
+        try:
+            for messages in conversations:
+                try:
+                    exchange = Exchange.read(messages)
+                except InputError as error:
+                    pending.append((error, 0))
+                else:
+                    pending.append((self._start(exchange), exchange.characters))
+                    characters += exchange.characters
+                while len(pending) >= self._batch_checks or characters > self._batch_characters:
+                    oldest, size = pending.popleft()
+                    characters -= size
+                    yield _result(oldest)
+            while pending:
+                yield _result(pending.popleft()[0])
+        finally:
+            for abandoned, _ in pending:
+                if isinstance(abandoned, Future):
+                    abandoned.cancel()
+
+    def close(self) -> None:
+        """Release threads and connections. This also happens on garbage collection and at exit."""
+        self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(self, exchange: Exchange) -> Future[Decision]:
+        if not self._release.alive:
+            raise GuardrailError("this guard is closed")
+        return futures.run(self._cascade.check(exchange))
+
+
+def _result(started: Future[Decision] | InputError) -> Decision | InputError:
+    return started if isinstance(started, InputError) else started.result()
+
+
+def _release(cascade: Cascade) -> None:
+    for stage in (cascade.encoder, cascade.panel):
+        if stage is not None:
+            stage.close()

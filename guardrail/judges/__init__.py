@@ -1,0 +1,1 @@
+"""Decoder judges: sealed packets in, votes out."""

@@ -1,0 +1,131 @@
+"""A piece of a message as the checks see it, and how an edit to it is written back."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from guardrail_policies.evidence import Stage
+
+Path = tuple[str | int, ...]
+Edit = tuple[int, int, str]
+
+# The closing quote is optional, which keeps the scan linear on a string that never ends.
+_JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"?|-?\d[\d.eE+-]*+', re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """One value in a message. JSON is shown to the checks with its escapes decoded."""
+
+    path: Path
+    raw: str
+    is_json: bool = False
+    is_object: bool = False
+    """The message holds parsed JSON here, not a string."""
+
+    def text(self) -> str:
+        if not self.is_json or "\\" not in self.raw:
+            return self.raw
+        return "".join(shown for _, shown, _ in _json_pieces(self.raw))
+
+    def edited(self, edits: Sequence[Edit]) -> Any:
+        if not self.is_json:
+            return _splice([self.raw], edits)[0]
+        pieces = list(_json_pieces(self.raw))
+        changed = _splice([shown for _, shown, _ in pieces], edits, [k != "" for *_, k in pieces])
+        raw = "".join(
+            raw if new == shown else _encode(new, kind)
+            for (raw, shown, kind), new in zip(pieces, changed, strict=True)
+        )
+        return json.loads(raw) if self.is_object else raw
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """Fields that a reader takes in as one text, such as the text parts of one message."""
+
+    name: str
+    stage: Stage
+    fields: tuple[Field, ...]
+    text: str
+    editable: bool = True
+    tool: str | None = None
+    rules_only: bool = False
+    """Not prose, or of unknown meaning: the rules read it and the models do not."""
+
+    @classmethod
+    def of(cls, name: str, stage: Stage, fields: Sequence[Field], **traits: Any) -> "Part":
+        return cls(name, stage, tuple(fields), "".join(f.text() for f in fields), **traits)
+
+    def edited(self, edits: Sequence[Edit]) -> Iterator[tuple[Path, Any]]:
+        """New values for the fields that `edits` touch. Edits are sorted and do not overlap."""
+        lengths = [len(field.text()) for field in self.fields]
+        for field, own in zip(self.fields, _share_out(lengths, edits), strict=True):
+            if own:
+                yield field.path, field.edited(own)
+
+
+def _json_pieces(raw: str) -> Iterator[tuple[str, str, str]]:
+    """(as written, as shown, kind). Punctuation has the empty kind and is never edited."""
+    position = 0
+    for match in _JSON_SCALAR.finditer(raw):
+        between, token = raw[position : match.start()], match.group()
+        position = match.end()
+        yield between, between, "" if _is_punctuation(between) else "loose"
+        if token[0] != '"':
+            yield token, token, "number"
+            continue
+        try:
+            decoded = json.loads(token, strict=False)
+        except ValueError:
+            yield token, token, "loose"
+        else:
+            yield from (('"', '"', ""), (token[1:-1], decoded, "string"), ('"', '"', ""))
+    rest = raw[position:]
+    yield rest, rest, "" if _is_punctuation(rest) else "loose"
+
+
+def _is_punctuation(text: str) -> bool:
+    return re.fullmatch(r"(?:[\s,:{}\[\]]|true|false|null)*+", text) is not None
+
+
+def _encode(text: str, kind: str) -> str:
+    if kind == "loose":
+        return text
+    quoted = json.dumps(text, ensure_ascii=False)
+    return quoted if kind == "number" else quoted[1:-1]
+
+
+def _share_out(
+    lengths: Sequence[int], edits: Sequence[Edit], open_to_edit: Sequence[bool] | None = None
+) -> list[list[Edit]]:
+    """Split edits among consecutive pieces. The first piece touched gets the replacement."""
+    shares: list[list[Edit]] = [[] for _ in lengths]
+    index = offset = 0
+    for start, end, replacement in edits:
+        while index < len(lengths):
+            low, high = max(start - offset, 0), min(end - offset, lengths[index])
+            if low < high and (open_to_edit is None or open_to_edit[index]):
+                shares[index].append((low, high, replacement))
+                replacement = ""
+            if offset + lengths[index] >= end:
+                break
+            offset += lengths[index]
+            index += 1
+    return shares
+
+
+def _splice(
+    pieces: Sequence[str], edits: Sequence[Edit], open_to_edit: Sequence[bool] | None = None
+) -> list[str]:
+    results = []
+    shares = _share_out([len(piece) for piece in pieces], edits, open_to_edit)
+    for piece, own in zip(pieces, shares, strict=True):
+        kept, position = [], 0
+        for start, end, replacement in own:
+            kept += [piece[position:start], replacement]
+            position = end
+        results.append("".join(kept) + piece[position:])
+    return results

@@ -1,0 +1,1 @@
+"""Training an encoder. It needs the `train` extra, and nothing else imports it."""
