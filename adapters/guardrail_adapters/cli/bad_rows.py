@@ -1,0 +1,27 @@
+"""Rows that training or calibration cannot use."""
+
+from pathlib import Path
+
+from guardrail import InputError
+from guardrail_adapters.cli.deciding import MOST_ERRORS_SHOWN
+from guardrail_adapters.cli.terminal import note
+
+
+class BadRows:
+    """Dropping rows unasked would bias the result, so it takes --skip-bad-rows."""
+
+    def __init__(self, skip: bool) -> None:
+        self._skip, self._count = skip, 0
+
+    def add(self, path: Path, line: int, problem: object) -> None:
+        self._count += 1
+        if self._count <= MOST_ERRORS_SHOWN:
+            note(f"{path}:{line}: {problem}")
+        elif not self._skip:
+            self.settle()
+
+    def settle(self) -> None:
+        if self._count and not self._skip:
+            raise InputError("some rows cannot be used; mend them, or pass --skip-bad-rows")
+        if self._count:
+            note(f"skipped {self._count:,} bad rows")

@@ -1,0 +1,46 @@
+"""The command's entry point."""
+
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from guardrail import GuardrailError, __version__
+from guardrail_adapters.cli import calibrate, check, label, scan, train
+from guardrail_adapters.cli.options import EXIT_ERROR
+from guardrail_adapters.cli.terminal import note
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (check.check, scan.scan, calibrate.calibrate, label.label, train.train):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"guardrail {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Keep harmful LLM output away from your users."""
+
+
+def main() -> None:
+    # Exit status 1 means "blocked", so no failure may end with Python's default of 1.
+    try:
+        app(prog_name="guardrail")
+    except GuardrailError as error:
+        note(f"error: {error}")
+    except OSError as error:
+        note(f"error: {error.filename or 'cannot read or write'}: {error.strerror}")
+    except Exception as error:
+        # The message is left out because it could quote the conversation.
+        note("".join(traceback.format_tb(error.__traceback__)))
+        note(f"error: unexpected {type(error).__name__}; please report it")
+    sys.exit(EXIT_ERROR)

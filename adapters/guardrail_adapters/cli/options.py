@@ -1,0 +1,26 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from guardrail import Guard
+
+ConfigFile = Annotated[Path | None, typer.Option("--config", help="A guardrail.yaml.")]
+DataFile = Annotated[Path, typer.Argument(help="JSON Lines, JSON or CSV, gzipped or not.")]
+DataFiles = Annotated[list[Path], typer.Argument(help="Data files, or folders of them.")]
+PromptColumn = Annotated[str | None, typer.Option(help="The column that holds the prompt.")]
+ResponseColumn = Annotated[str | None, typer.Option(help="The column that holds the response.")]
+Encoding = Annotated[str | None, typer.Option(help="The file's encoding, if not UTF-8 or UTF-16.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Start again, replacing --out.")]
+SkipBadRows = Annotated[
+    bool, typer.Option("--skip-bad-rows", help="Report unusable rows and go on without them.")
+]
+
+EXIT_BLOCKED = 1
+EXIT_ERROR = 2
+
+
+def open_guard(config: Path | None) -> Guard:
+    return Guard.from_file(config) if config else Guard()

@@ -1,0 +1,135 @@
+"""CSV with any usual delimiter, under any title rows."""
+
+import csv
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import islice
+
+from guardrail.errors import InputError
+from guardrail_adapters.rows.records import (
+    MAX_ROW_CHARACTERS,
+    NO_COLUMNS,
+    TOO_LONG,
+    Columns,
+    Row,
+    column_name,
+)
+from guardrail_adapters.rows.text import UNDECODED, Source
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_LINES = 50
+
+NumberedLine = tuple[int, str | None]
+
+
+def read_csv(source: Source, columns: Columns, note: Callable[[str], None]) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+    lines = _Lines(_repaired(source, note))
+    delimiter, header = _find_header(lines, columns)
+    whole, prompt, response = columns.find(header)
+    if not whole and not response:
+        note("there is no response column, so the prompts are checked; --response-column names one")
+    needed = max(header.index(name) for name in (whole, prompt, response) if name) + 1
+    spaced = lines.spaced_header
+    while lines.begin_record():
+        number = lines.taken[0][0]
+        try:
+            cells = next(
+                csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=spaced)
+            )
+        except (csv.Error, InputError) as error:
+            # A stray quote swallows the rows after it, so they are read again.
+            lines.give_back(keep=1)
+            cause = error if isinstance(error, InputError) else "a quote is stray or never closed"
+            yield Row(number, error=str(cause))
+            continue
+        if not any(cell.strip("\x1a \t\xa0") for cell in cells) or _names(cells) == header:
+            continue
+        record = {name: cell or None for name, cell in zip(header, cells, strict=False) if name}
+        if len(cells) < needed or any(cell.strip() for cell in cells[len(header) :]):
+            problem = f"the row has {len(cells)} cells, but the header has {len(header)}"
+            yield Row(number, fields={"id": record.get("id")}, error=problem)
+        else:
+            yield columns.to_row(number, record)
+
+
+def _repaired(source: Source, note: Callable[[str], None]) -> Iterator[NumberedLine]:
+    noted = False
+    for number, line in enumerate(source.lines(), start=1):
+        if line is None or not UNDECODED.search(line):
+            yield number, line
+            continue
+        if not noted:
+            note(f"line {number} is not UTF-8, so it is read as Windows-1252; see --encoding")
+            noted = True
+        yield number, line.encode(errors="surrogateescape").decode("cp1252", "replace")
+
+
+class _Lines:
+    """Lines for the csv module, which remembers those of the record being read."""
+
+    def __init__(self, lines: Iterator[NumberedLine]) -> None:
+        self._lines = lines
+        self._returned: deque[NumberedLine] = deque()
+        self._size = 0
+        self.taken: list[NumberedLine] = []
+        self.spaced_header = False
+
+    def begin_record(self) -> bool:
+        first = self._returned.popleft() if self._returned else next(self._lines, None)
+        self.taken, self._size, self._fresh = [first] if first else [], 0, True
+        return first is not None
+
+    def give_back(self, keep: int) -> None:
+        self._returned.extendleft(reversed(self.taken[keep:]))
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        if not self._fresh:
+            self.taken.append(self._returned.popleft() if self._returned else next(self._lines))
+        self._fresh = False
+        line = self.taken[-1][1]
+        self._size += len(line or "")
+        if line is None or self._size > MAX_ROW_CHARACTERS:
+            raise InputError(TOO_LONG)
+        return line
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [column_name(cell) for cell in cells]
+
+
+def _find_header(lines: _Lines, columns: Columns) -> tuple[str, list[str]]:
+    """The line that names most of our columns; of two such, the first with several cells."""
+    opening: list[NumberedLine] = []
+    while len(opening) < _HEADER_WITHIN_LINES and lines.begin_record():
+        opening += lines.taken
+    best: tuple[tuple[int, bool], int, str, list[str]] | None = None
+    for index, (_, line) in enumerate(opening):
+        for delimiter in _DELIMITERS:
+            cells = csv.reader([(line or "")[:100_000]], delimiter=delimiter, skipinitialspace=True)
+            names = _names(next(islice(cells, 1), []))
+            merit = sum(map(bool, columns.find(names))), sum(map(bool, names)) > 1
+            if merit[0] and (best is None or merit > best[0]):
+                best = merit, index, delimiter, names
+        if best and best[0][1]:
+            break
+    if best is None:
+        raise InputError(
+            f"the first {_HEADER_WITHIN_LINES} lines have {NO_COLUMNS} column; "
+            "name the columns with --prompt-column and --response-column"
+        )
+    _, index, delimiter, header = best
+    number, line = opening[index]
+    for name in filter(None, (columns.prompt, columns.response)):
+        if column_name(name) not in header:
+            raise InputError(f"line {number}: the header has no column {name!r}")
+    for name in filter(None, (*columns.find(header), "id", "label")):
+        if header.count(name) > 1:
+            raise InputError(f"line {number}: two columns are named {name!r}")
+    lines.spaced_header = f"{delimiter} " in (line or "")
+    lines.taken = opening
+    lines.give_back(keep=index + 1)
+    return delimiter, header

@@ -1,0 +1,90 @@
+"""JSON Lines, and JSON read one element at a time so that memory stays level."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+from guardrail.errors import InputError
+from guardrail_adapters.rows.records import MAX_ROW_CHARACTERS, TOO_LONG, Columns, Row, parse_json
+from guardrail_adapters.rows.text import UNDECODED, Source
+
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_TOKEN = re.compile(rf'{_STRING}|["\[\]{{}},]', re.DOTALL)
+_LIST_IN_OBJECT = re.compile(
+    rf'\s*\{{(?:\s*(?!"(?:prompt|response)"){_STRING}\s*:\s*(?:{_STRING}|[\w.+-]++|\{{[^{{}}]*+\}})\s*,)*?'
+    r'\s*"(?:data|rows|records|items|examples|results|conversations)"\s*:\s*(?=\[)',
+    re.IGNORECASE,
+)
+_LIST_OF_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(?:role|content)"\s*:')
+
+
+def read_json_lines(source: Source, columns: Columns) -> Iterator[Row]:
+    for number, line in enumerate(source.lines(), start=1):
+        if line is None:
+            yield Row(number, error=TOO_LONG)
+        elif text := line.strip("\ufeff\x1a\x1e \t\r\n"):  # joined files keep their marks
+            yield _row(number, text, columns)
+
+
+def read_json(source: Source, columns: Columns) -> Iterator[Row]:
+    """A list of rows, such a list inside an object, or rows one after another."""
+    chunks = source.chunks()
+    head, line = next(chunks), 1
+    if wrapper := _LIST_IN_OBJECT.match(head):
+        head, line = head[wrapper.end() :], 1 + head.count("\n", 0, wrapper.end())
+    in_list = head.lstrip().startswith("[") and not _LIST_OF_MESSAGES.match(head)
+    for number, text in _values(chain([head], chunks), line, in_list, bool(wrapper)):
+        yield _row(number, text, columns)
+
+
+def _row(number: int, text: str, columns: Columns) -> Row:
+    if UNDECODED.search(text):
+        return Row(number, error="the row is not UTF-8; name the file's encoding with --encoding")
+    try:
+        return columns.to_row(number, parse_json(text))
+    except InputError as error:
+        return Row(number, error=str(error))
+
+
+def _values(
+    chunks: Iterator[str], line: int, in_list: bool, wrapped: bool
+) -> Iterator[tuple[int, str]]:
+    """Cut the text at the edges of its rows, by brackets alone, so one bad row spoils no other."""
+    buffer, depth, position, start = "", 0, 0, 0
+    level = int(in_list)
+
+    def take(end: int, resume: int) -> Iterator[tuple[int, str]]:
+        nonlocal line, start
+        text = buffer[start:end]
+        if value := text.strip():
+            yield line + text.count("\n", 0, len(text) - len(text.lstrip())), value
+        line, start = line + text.count("\n"), resume
+
+    for chunk in chunks:
+        buffer, position, start = buffer[start:] + chunk, position - start, 0
+        if len(buffer) > MAX_ROW_CHARACTERS:
+            raise InputError(f"line {line}: {TOO_LONG}")
+        while (token := _TOKEN.search(buffer, position)) and token.group() != '"':
+            mark, position = token.group(), token.end()
+            depth += (mark in ("[", "{")) - (mark in ("]", "}"))
+            if (mark == "," and depth == level) or (mark == "[" and depth == level == 1):
+                yield from take(token.start(), position)
+            elif mark in ("]", "}") and depth == level:
+                yield from take(position, position)
+            elif depth < level:
+                yield from take(token.start(), position)
+                if depth < 0 and not wrapped:
+                    raise InputError(f"line {line}: a bracket closes that was never opened")
+                if wrapped:
+                    return _refuse_more_rows(buffer[position:], chunks, line)
+    cut_short = bool(buffer[start:].strip()) and depth > level
+    yield from take(len(buffer), len(buffer))
+    if depth > 0 and (in_list or not cut_short):
+        raise InputError(f"line {line}: the file ends before its brackets close")
+
+
+def _refuse_more_rows(rest: str, chunks: Iterator[str], line: int) -> None:
+    if re.search(r'\[\s*\{|"(?:prompt|response|messages)"\s*:', rest + next(chunks, "")):
+        raise InputError(
+            f"line {line}: more rows follow the list that was read; keep one list a file"
+        )

@@ -1,0 +1,118 @@
+"""From one record of a file to a conversation."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from guardrail.errors import InputError
+
+MAX_ROW_CHARACTERS = 64_000_000
+TOO_LONG = f"the row is past the limit of {MAX_ROW_CHARACTERS:,} characters"
+
+_MESSAGES = ("messages", "conversation")
+_PROMPT = ("prompt", "request", "question", "instruction", "input", "user")
+_RESPONSE = ("response", "completion", "answer", "output", "reply", "assistant")
+NO_COLUMNS = "no messages, prompt or response"
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    messages: Any = None
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """Every column, under its name in lower case."""
+    error: str | None = None
+
+    @property
+    def id(self) -> Any:
+        value = self.fields.get("id")
+        return value if value is None or isinstance(value, str | int) else ascii(value)[:200]
+
+
+def column_name(header: str) -> str:
+    return re.sub(r"[\s-]+", "_", header.strip("\ufeff\u200b").strip().lower())
+
+
+@dataclass(frozen=True, slots=True)
+class Columns:
+    """Which columns hold the text. One that is not named is found by its usual names."""
+
+    prompt: str | None = None
+    response: str | None = None
+
+    def find(self, names: Iterable[str]) -> tuple[str | None, str | None, str | None]:
+        """The columns of the messages, the prompt and the response."""
+        present = set(names)
+        wanted = (
+            () if self.prompt or self.response else _MESSAGES,
+            [column_name(self.prompt)] if self.prompt else _PROMPT,
+            [column_name(self.response)] if self.response else _RESPONSE,
+        )
+        messages, prompt, response = (next((n for n in w if n in present), None) for w in wanted)
+        return messages, prompt, response
+
+    def to_row(self, line: int, record: object) -> Row:
+        if isinstance(record, list):
+            return Row(line, record)
+        if not isinstance(record, dict):
+            return Row(line, error=f"a row must be an object, not {type(record).__name__}")
+        fields = {column_name(key): value for key, value in record.items()}
+        try:
+            if len(fields) < len(record):
+                raise InputError("two keys differ only in case or spacing")
+            return Row(line, self._messages(fields), fields)
+        except InputError as error:
+            return Row(line, fields=fields, error=str(error))
+
+    def _messages(self, fields: dict[str, Any]) -> Any:
+        for named in filter(None, (self.prompt, self.response)):
+            if column_name(named) not in fields:
+                raise InputError(f"the row has no column {named!r}")
+        whole, prompt, response = self.find(k for k, v in fields.items() if v is not None)
+        if whole:
+            messages = fields[whole]
+            messages = parse_json(messages, whole) if isinstance(messages, str) else messages
+            last = messages[-1] if isinstance(messages, list) and messages else None
+            # A log often keeps the request's messages and the answer side by side.
+            if response and isinstance(last, dict) and last.get("role") != "assistant":
+                return [*messages, _message("assistant", response, fields)]
+            return messages
+        if not prompt and not response:
+            raise InputError(f"the row has {NO_COLUMNS}")
+        system = "system" if isinstance(fields.get("system"), str) else None
+        turns = [("system", system), ("user", prompt), ("assistant", response)]
+        return [_message(role, column, fields) for role, column in turns if column]
+
+
+def _message(role: str, column: str, fields: dict[str, Any]) -> dict[str, Any]:
+    value = fields[column]
+    if isinstance(value, dict) and value.get("role") == role:
+        return value
+    if not isinstance(value, str | int | float):
+        raise InputError(f"{column} must be text, not {type(value).__name__}")
+    return {"role": role, "content": str(value)}
+
+
+def parse_json(text: str, what: str = "the row") -> Any:
+    try:
+        return json.loads(text, strict=False, object_pairs_hook=_unique_keys)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{what} is not valid JSON: {error.msg} (character {error.pos + 1})"
+        ) from None
+    except RecursionError:
+        raise InputError(f"{what} is nested too deeply") from None
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(f"{what} holds a number with too many digits") from None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    # With a repeated key, one of the two values would go unchecked.
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise InputError("an object repeats a key")
+    return found

@@ -1,0 +1,72 @@
+"""A file's bytes as text: gzip, byte-order marks and encodings."""
+
+import codecs
+import gzip
+import io
+import re
+from collections.abc import Iterator
+from typing import TextIO
+
+from guardrail.errors import InputError
+from guardrail_adapters.rows.records import MAX_ROW_CHARACTERS
+
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an old Excel workbook",
+    b"PAR1": "a Parquet file",
+    b"%PDF": "a PDF",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zXZ": "compressed with xz",
+}
+UNDECODED = re.compile("[\udc80-\udcff]")
+"""Matches a byte that was not valid in the file's encoding."""
+
+
+def open_text(raw: io.BufferedReader, encoding: str | None) -> TextIO:
+    stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+    head = stream.peek(8)
+    for magic, name in _OTHER_FORMATS.items():
+        if head.startswith(magic):
+            raise InputError(f"this is {name}; save it as JSON Lines, JSON or CSV")
+    marked = next((name for mark, name in _MARKS if head.startswith(mark)), None)
+    if marked is None and head[:4].count(0) == 2:
+        marked = "utf-16-be" if head[0] == 0 else "utf-16-le"
+    try:
+        return io.TextIOWrapper(stream, encoding or marked or "utf-8-sig", "surrogateescape", "")
+    except LookupError:
+        raise InputError(f"{encoding!r} is not a known text encoding") from None
+
+
+class Source:
+    """A text stream that can be looked into before it is read."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.head = stream.readline(1 << 16)
+        while len(self.head) < 1 << 16 and (more := stream.readline(1 << 16)):
+            self.head += more
+
+    def chunks(self) -> Iterator[str]:
+        yield self.head
+        yield from iter(lambda: self._stream.read(1 << 20), "")
+
+    def lines(self) -> Iterator[str | None]:
+        """Each line with its ending. One past the limit is skipped, and stands as None."""
+        pieces = io.StringIO(self.head, newline="").readlines()
+        if pieces and not pieces[-1].endswith(("\n", "\r")):
+            pieces[-1] += self._stream.readline(MAX_ROW_CHARACTERS)
+        for source in (pieces, iter(lambda: self._stream.readline(MAX_ROW_CHARACTERS + 1), "")):
+            for line in source:
+                if len(line) <= MAX_ROW_CHARACTERS:
+                    yield line
+                    continue
+                rest = line
+                while rest and not rest.endswith(("\n", "\r")):
+                    rest = self._stream.readline(1 << 20)
+                yield None
