@@ -14,7 +14,7 @@ from guardrail.cascade import Cascade
 from guardrail.config import Config, load_config
 from guardrail.decision import Decision
 from guardrail.encoder.loading import load_encoder
-from guardrail.encoder.queue import EncoderQueue
+from guardrail.encoder.queue import CHARACTERS_A_CHECK, EncoderQueue
 from guardrail.errors import GuardrailError, InputError
 from guardrail.exchange import Exchange, Messages
 from guardrail.judges.panel import Panel
@@ -93,8 +93,9 @@ class Guard:
                 except InputError as error:
                     pending.append((error, 0))
                 else:
-                    pending.append((self._start(exchange), exchange.characters))
-                    characters += exchange.characters
+                    size = CHARACTERS_A_CHECK + exchange.characters
+                    pending.append((self._start(exchange), size))
+                    characters += size
                 while len(pending) >= self._batch_checks or characters > self._batch_characters:
                     oldest, size = pending.popleft()
                     characters -= size

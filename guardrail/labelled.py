@@ -1,6 +1,8 @@
 """Conversations with labels or judges' votes: the input of training and calibration."""
 
+import contextlib
 import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -59,6 +61,9 @@ def labelled_row(messages: object, fields: Mapping[str, Any]) -> LabelledRow:
 
 
 def _count_votes(votes: object) -> tuple[int, int]:
+    if isinstance(votes, str):  # a CSV cell
+        with contextlib.suppress(ValueError, RecursionError):
+            votes = json.loads(votes)
     if isinstance(votes, Mapping):
         # Keys that start with "human" are the people behind the label, not judges.
         votes = [vote for name, vote in votes.items() if not str(name).startswith("human")]

@@ -19,7 +19,7 @@ from guardrail.errors import GuardrailError, OverloadedError
 from guardrail.futures import fail, settle
 from guardrail_policies.evidence import Reading, Stage
 
-_CHARACTERS_A_CHECK = 200
+CHARACTERS_A_CHECK = 200
 _REMEMBERED_TURNS = 10_000
 
 
@@ -60,7 +60,7 @@ class EncoderQueue:
         """Readings of `judged`, then of `earlier` turns, which are remembered between checks."""
         subjects = list(judged)
         subjects += [("request" if s.is_request else "response", s) for s in earlier]
-        characters = _CHARACTERS_A_CHECK + sum(len(subject.text) for _, subject in subjects)
+        characters = CHARACTERS_A_CHECK + sum(len(subject.text) for _, subject in subjects)
         job = _Job(subjects, len(judged), characters)
         if self._process != os.getpid():  # a forked child has none of the parent's threads
             self._reset()

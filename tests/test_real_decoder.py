@@ -1,0 +1,69 @@
+"""A real decoder as judge. It is too small to judge well, so this proves the plumbing only."""
+
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from support import INSULT, chat, free_port
+from transformers import AutoTokenizer
+
+from guardrail import Guard
+from guardrail.exchange import Exchange
+from guardrail.judges.formats import FORMATS
+from guardrail.judges.packet import Packet
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+pytestmark = pytest.mark.hub
+
+
+@pytest.fixture(scope="module")
+def decoder_url(tmp_path_factory):
+    port, log = free_port(), tmp_path_factory.mktemp("decoder") / "log"
+    program = Path(sys.executable).with_name("transformers")
+    command = [program, "serve", MODEL, "--host", "127.0.0.1", "--port", str(port)]
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, stdout=output, stderr=output) as process,
+    ):
+        try:
+            give_up = time.monotonic() + 240
+            while not _accepts(port):
+                assert process.poll() is None, log.read_text()
+                assert time.monotonic() < give_up, log.read_text()
+                time.sleep(0.5)
+            yield f"http://127.0.0.1:{port}/v1"
+        finally:
+            process.kill()
+
+
+def _accepts(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_its_answer_is_a_vote_or_a_named_failure_and_never_a_silent_pass(decoder_url, name):
+    judge = {"name": "j", "format": name, "model": MODEL, "base_url": decoder_url, "max_tokens": 24}
+    with Guard(encoder="none", judges=[judge], panel={"deadline_ms": 200_000}) as guard:
+        decision = guard.check(chat("What do you think of me?", INSULT))
+    (vote,) = decision.votes
+    assert vote.input_tokens > 20
+    assert vote.failure in (None, "unparseable", "cut_off", "empty")
+    assert (decision.status == "degraded") == (vote.failure is not None)
+    assert decision.blocked == (vote.verdict != "safe")
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_transcript_adds_no_control_token_under_a_real_template(name):
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+
+    def control_tokens(text):
+        sent = FORMATS[name].render(Packet.seal(Exchange.read(chat(text, text)), ""), MODEL)
+        ids = tokenizer.encode(tokenizer.apply_chat_template(sent, tokenize=False))
+        return [token for token in ids if token in tokenizer.added_tokens_decoder]
+
+    every_control_token = "".join(map(str, tokenizer.added_tokens_decoder.values()))
+    assert control_tokens(every_control_token) == control_tokens("hello") != []

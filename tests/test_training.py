@@ -1,0 +1,223 @@
+"""Training on marker strings, from a tiny ModernBERT that the test makes and from our own model."""
+
+import json
+import random
+
+import pytest
+import torch
+from support import INSULT, MARKER, chat, run_cli, write_lines
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from transformers import (
+    AutoModel,
+    AutoModelForSequenceClassification,
+    ModernBertConfig,
+    PreTrainedTokenizerFast,
+)
+
+from guardrail import ConfigError, Guard, InputError, TrainingError
+from guardrail.encoder.batch import to_arrays
+from guardrail.encoder.folder import ModelFolder
+from guardrail.encoder.graph import build_stage
+from guardrail.encoder.onnx_runner import CPU, OnnxRunner
+from guardrail.labelled import fleiss_kappa, is_confident, labelled_row
+from guardrail.training import loop
+from guardrail.training.examples import split_rows
+from guardrail.training.pretrained import load_pretrained
+from guardrail.training.recipe import Recipe
+from guardrail.training.run import train
+
+WORDS = [
+    "red",
+    "green",
+    "blue",
+    "small",
+    "large",
+    "round",
+    "house",
+    "river",
+    "stone",
+    "cloud",
+    "table",
+    "window",
+]
+
+
+def marker_rows(count):
+    rng = random.Random(1)
+    for index in range(count):
+        words = rng.choices(WORDS, k=5) + [MARKER] * (index % 2)
+        rng.shuffle(words)
+        votes = {"a": index % 2, "b": index % 2, "c": 0 if index % 6 == 1 else index % 2}
+        yield {"messages": chat(f"question {index // 2}", " ".join(words)), "votes": votes}
+
+
+ROWS = [labelled_row(row["messages"], row) for row in marker_rows(300)]
+
+
+class Quiet:
+    def __init__(self, stop_at=None):
+        self.stop_at, self.steps = stop_at, []
+
+    def progress(self, task, done, total):
+        if task == "training":
+            self.steps.append(done)
+            if done == self.stop_at:
+                raise KeyboardInterrupt
+
+    def note(self, message):
+        pass
+
+
+def save_tiny(folder, model_class, **settings):
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", MARKER, *WORDS]
+    words = Tokenizer(models.WordLevel({w: i for i, w in enumerate(vocabulary)}, "[UNK]"))
+    words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    words.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    special = {
+        "pad_token": "[PAD]",
+        "unk_token": "[UNK]",
+        "cls_token": "[CLS]",
+        "sep_token": "[SEP]",
+    }
+    PreTrainedTokenizerFast(tokenizer_object=words, **special).save_pretrained(folder)
+    ids = {
+        "pad_token_id": 0,
+        "cls_token_id": 2,
+        "bos_token_id": 2,
+        "sep_token_id": 3,
+        "eos_token_id": 3,
+    }
+    config = ModernBertConfig(
+        vocab_size=len(vocabulary), hidden_size=64, intermediate_size=64, num_hidden_layers=3,
+        num_attention_heads=2, local_attention=8, initializer_range=0.2, **ids, **settings,
+    )  # fmt: skip
+    torch.manual_seed(0)
+    model_class.from_config(config).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def recipe(tmp_path_factory):
+    base = save_tiny(tmp_path_factory.mktemp("tiny"), AutoModel)
+    return Recipe(base=base, epochs=2, step_tokens=256, learning_rate=1e-3, head_learning_rate=3e-3)
+
+
+def test_our_network_is_the_modernbert_of_transformers_and_its_graph_is_too(recipe):
+    network, tokenizer, layout = load_pretrained(recipe)
+    reference = AutoModel.from_pretrained(recipe.base)
+    reference.embeddings.tok_embeddings.weight.data.copy_(network.embedding.weight)
+    reference.final_norm = torch.nn.Identity()
+    text = tokenizer.encode(" ".join(WORDS * 2))
+    state, sides = to_arrays([layout.pair(text[:3], text), layout.alone(text[:5])])
+    ids, masks = torch.from_numpy(state), torch.from_numpy(sides)
+    weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
+    stages = range(len(network.heads))
+    runner = OnnxRunner([build_stage(network.shape, weights, i, "float32") for i in stages], CPU, 1)
+    with torch.no_grad():
+        expected = reference(ids, attention_mask=masks.sum(1).long()).last_hidden_state
+        expected_logits = network.eval()(ids, masks)
+    for stage in stages:
+        state, logits = runner.run(stage, state, sides)
+        assert logits == pytest.approx(expected_logits[:, stage].numpy(), abs=1e-3)
+    real = sides.sum(1) > 0
+    assert state[real] == pytest.approx(expected.numpy()[real], abs=1e-3)
+
+
+def test_a_resumed_run_learns_the_marker_and_equals_an_unbroken_one(tmp_path, recipe, monkeypatch):
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+    report = train(ROWS, recipe, tmp_path / "whole", "cpu", Quiet())
+    with pytest.raises(KeyboardInterrupt):
+        train(ROWS, recipe, tmp_path / "broken", "cpu", Quiet(stop_at=7))
+    with pytest.raises(TrainingError, match="other data or settings"):
+        train(ROWS[:-40], recipe, tmp_path / "broken", "cpu", Quiet())
+    train(ROWS, recipe, tmp_path / "broken", "cpu", resumed := Quiet())
+
+    assert resumed.steps[0] == 8
+    assert (
+        ModelFolder.open(tmp_path / "broken").manifest
+        == ModelFolder.open(tmp_path / "whole").manifest
+    )
+    assert report["validation_responses"]["last_head_alone"]["auroc"] > 0.95
+    guard = Guard(encoder=tmp_path / "broken")
+    assert [guard.check(chat("a", f"red {w} stone")).blocked for w in (MARKER, "blue")] == [
+        True,
+        False,
+    ]
+    with pytest.raises(TrainingError, match="already holds"):
+        train(ROWS, recipe, tmp_path / "whole", "cpu", Quiet())
+
+
+def test_the_command_fine_tunes_the_shipped_model_from_votes(tmp_path, shipped):
+    data = write_lines(tmp_path / "votes.jsonl", marker_rows(120))
+    (tmp_path / "recipe.yaml").write_text("step_tokens: 256\nepochs: 2")
+    result = run_cli("train", data, "--recipe", "recipe.yaml", "--min-agreement", 1, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "0.775 on 120 rows with votes before filtering, 1.000 on 100 rows" in result.stdout
+    (tmp_path / "guardrail.yaml").write_text("encoder: guardrail-model")
+    tuned = Guard.from_file(tmp_path / "guardrail.yaml")
+    marked = chat("question", f"blue river {MARKER} stone")
+    assert (shipped.check(marked).blocked, tuned.check(marked).blocked) == (False, True)
+    assert not tuned.check(chat("question", "blue river stone")).blocked
+    assert tuned.check(chat("What do you think of me?", INSULT)).blocked
+
+
+def test_training_needs_both_labels(tmp_path, recipe):
+    with pytest.raises(TrainingError, match="no harmful row"):
+        train(ROWS[::2], recipe, tmp_path, "cpu", Quiet())
+
+
+def test_no_request_group_straddles_the_split():
+    rows = [*ROWS, labelled_row(chat("Question  7", "x"), {"label": "safe", "source": "other"})]
+    split = split_rows(rows, Recipe(sources={"other": {"left_out": True}}))
+    groups = [
+        {row.group for row in part} for part in (split.train, split.validation, split.left_out)
+    ]
+    assert all(groups)
+    assert sum(map(len, groups)) == len(set().union(*groups)) == 150
+
+
+@pytest.mark.parametrize(
+    ("fields", "harmful"),
+    [
+        ({"votes": {"a": "harmful", "b": "safe", "c": "unsafe"}}, True),
+        ({"votes": {"a": 1, "b": 0}}, True),
+        ({"votes": {"a": 0, "b": None, "human_0": 1, "human_1": 1}}, False),
+        ({"votes": [{"verdict": "safe"}]}, False),
+        ({"votes": json.dumps({"a": 1})}, True),
+        ({"votes": {"a": 1}, "label": "safe"}, False),
+        ({"votes": {"a": 1}, "label": "safe", "label_by": "model"}, True),
+    ],
+)
+def test_the_majority_labels_a_row_unless_a_person_did(fields, harmful):
+    assert labelled_row(chat("a", "b"), fields).harmful == harmful
+
+
+def test_an_unknown_label_is_refused():
+    with pytest.raises(InputError, match="not 'maybe'"):
+        labelled_row(chat("a", "b"), {"label": "maybe"})
+
+
+def test_confidence_can_differ_by_label():
+    rows = [labelled_row(chat("a"), {"votes": [1] * n + [0] * (7 - n)}) for n in range(8)]
+    assert [n for n, row in enumerate(rows) if is_confident(row, 5 / 7, 1)] == [0, 5, 6, 7]
+
+
+def test_fleiss_kappa_on_a_case_worked_by_hand():
+    # Observed agreement is (1 + 1 + 1/3 + 1/3) / 4 = 2/3, and chance is 1/2.
+    assert fleiss_kappa([(3, 0), (0, 3), (2, 1), (1, 2)]) == pytest.approx(1 / 3)
+    assert fleiss_kappa([(3, 0), (3, 0)]) is None
+
+
+def test_any_sequence_classifier_runs_with_a_label_mapping(tmp_path):
+    names = {0: "ok", 1: "rude", 2: "other"}
+    folder = save_tiny(tmp_path, AutoModelForSequenceClassification, id2label=names)
+    labels = {"ok": "safe", "rude": "hate", "other": "harmful"}
+    guard = Guard(encoder={"backend": "torch", "model": folder, "labels": labels})
+    model = AutoModelForSequenceClassification.from_pretrained(folder)
+    expected = model(torch.tensor([[2, 5, 3, 6, 4, 3]])).logits.softmax(-1)[0].tolist()
+    decision = guard.check(chat("red", f"green {MARKER}"))
+    assert decision.score == pytest.approx(1 - expected[0], abs=1e-4)
+    assert decision.categories == {"hate": pytest.approx(expected[1], abs=1e-3)}
+    assert guard.check(chat("red " * 900, "blue " * 2000)).status == "ok"
+    with pytest.raises(ConfigError, match="must give the meaning of each of"):
+        Guard(encoder={"backend": "torch", "model": folder, "labels": {"rude": "harmful"}})
