@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+LITELLM := $(VENV)/litellm
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -8,8 +9,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 run: $(VENV)/.core
 	$(BIN)/python examples/quick_start.py
 
-test: lint
+test: lint $(LITELLM)/.ready
 	$(BIN)/pytest
+	$(LITELLM)/bin/pytest tests/with_litellm
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -27,3 +29,9 @@ $(VENV)/.core: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) torch==2.13.0 --editable '.[dev]'
 	touch $@ $(VENV)/.core
+
+$(LITELLM)/.ready: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv $(LITELLM)
+	$(LITELLM)/bin/python -m pip install --quiet --editable '.[litellm]' \
+		'litellm[proxy]==1.108.22' anthropic hypothesis pytest
+	touch $@

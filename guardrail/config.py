@@ -82,12 +82,31 @@ class EncoderConfig(Record):
         return self
 
 
+class UpstreamConfig(Record):
+    url: Url
+    models: tuple[str, ...] = Field(default=("*",), min_length=1)
+    api_key_env: _EnvironmentVariable | None = None
+
+
+class ProxyConfig(Record):
+    upstreams: tuple[UpstreamConfig, ...] = ()
+    api_keys_env: _EnvironmentVariable | None = None
+    on_block: Literal["refusal", "error"] = "refusal"
+    request_check: Literal["beside", "before"] = "beside"
+    allow_routes: tuple[Annotated[str, Field(pattern=r"^([A-Z]+ )?/\S*$")], ...] = ()
+    max_body_bytes: int = Field(default=32_000_000, ge=1)
+    max_open_requests: int = Field(default=1_024, ge=1)
+    upstream_timeout_seconds: float = Field(default=600, gt=0)
+    drain_seconds: float = Field(default=30, gt=0)
+
+
 class Config(Record):
     version: Literal[1] = 1
     policy: str = "default"
     encoder: EncoderConfig = EncoderConfig()
     judges: tuple[JudgeConfig, ...] = ()
     panel: PanelConfig = PanelConfig()
+    proxy: ProxyConfig = ProxyConfig()
 
     @field_validator("judges")
     @classmethod

@@ -6,8 +6,10 @@ from guardrail.errors import ConfigError
 
 
 def bearer_headers(variable: str | None, owner: str) -> dict[str, str]:
-    if variable is None:
-        return {}
+    return {"Authorization": f"Bearer {read_key(variable, owner)}"} if variable else {}
+
+
+def read_key(variable: str, owner: str) -> str:
     key = os.environ.get(variable, "").strip()
     if not key:
         # A name in lower or mixed case may be the key itself, pasted in the wrong place.
@@ -15,4 +17,4 @@ def bearer_headers(variable: str | None, owner: str) -> dict[str, str]:
         raise ConfigError(f"{owner}: the environment variable {name} is not set")
     if not (key.isascii() and key.isprintable()):
         raise ConfigError(f"{owner}: {variable} holds characters that no API key has")
-    return {"Authorization": f"Bearer {key}"}
+    return key

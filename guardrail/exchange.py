@@ -20,10 +20,20 @@ _CONTEXT_EDGE = 1_500
 
 
 @dataclass(frozen=True, slots=True)
+class Context:
+    request: str
+    earlier_requests: str
+    multi_turn: bool
+    """The user has spoken again after an answer. A tool loop alone is one turn."""
+
+
+@dataclass(frozen=True, slots=True)
 class Exchange:
     messages: list[Message]
     first_new: int
     """Where the messages since the previous assistant turn start."""
+    is_response: bool
+    context: Context
     characters: int
 
     @classmethod
@@ -32,45 +42,43 @@ class Exchange:
             raise InputError(f"messages must be a list of messages, not {type(raw).__name__}")
         if not raw:
             raise InputError("messages is empty, so there is nothing to check")
-        if len(raw) > MAX_MESSAGES:
-            raise InputTooLargeError(f"{len(raw):,} messages is past the limit of {MAX_MESSAGES:,}")
         plain = [as_mapping(message) for message in raw]
-        _refuse_unwieldy(plain)
-        messages = [read_message(message, index) for index, message in enumerate(plain)]
-        characters = sum(len(part.text) for message in messages for part in message.parts)
-        if characters > MAX_CHARACTERS:
+        refuse_unwieldy(plain, "messages")
+        messages = [read_message(message, ("messages", i)) for i, message in enumerate(plain)]
+        return cls.of(messages, is_response=messages[-1].role == "assistant")
+
+    @classmethod
+    def of(cls, messages: list[Message], is_response: bool, continued: bool = False) -> "Exchange":
+        """`continued` says that there are earlier turns, which only the upstream holds."""
+        if len(messages) > MAX_MESSAGES:
             raise InputTooLargeError(
-                f"{characters:,} characters of text is past the limit of {MAX_CHARACTERS:,}"
+                f"{len(messages):,} messages is past the limit of {MAX_MESSAGES:,}"
             )
-        earlier = range(len(messages) - 1)
-        first_new = max((i + 1 for i in earlier if messages[i].role == "assistant"), default=0)
-        return cls(messages, first_new, characters)
+        before_last = range(len(messages) - 1)
+        first_new = max((i + 1 for i in before_last if messages[i].role == "assistant"), default=0)
+        *earlier, request = _requests(messages) or [""]
+        context = Context(_ends(request), _ends("\n".join(earlier)), continued or bool(earlier))
+        return cls(messages, first_new, is_response, context, _count(messages))
 
-    @property
-    def is_response(self) -> bool:
-        return self.messages[-1].role == "assistant"
-
-    @property
-    def is_multi_turn(self) -> bool:
-        """The user has spoken again after an answer. A tool loop alone is one turn."""
-        return len(self._requests_before(len(self.messages))) > 1
+    def answered_by(self, answer: Message, with_history: bool = True) -> "Exchange":
+        """This request, already checked, with its response. Only the response is new."""
+        history = self.messages if with_history else []
+        return Exchange([*history, answer], len(history), True, self.context, _count([answer]))
 
     def scanned(self) -> Iterator[tuple[Part, bool]]:
         """What the rules read, and whether it is history. Only a request carries history on."""
         for index in range(self.first_new if self.is_response else 0, len(self.messages)):
-            yield from ((part, index < self.first_new) for part in self.messages[index].parts)
+            for part in self.messages[index].parts:
+                yield part, index < self.first_new
 
-    def judged(self) -> list[tuple[Part, Subject]]:
+    def judged(self) -> list[Part]:
         """What the models rate: a response, or all that is new in a request."""
-        last = len(self.messages) - 1
-        new = [i for i in range(self.first_new, last) if self.messages[i].role != "system"]
-        *earlier, request = self._requests_before(last + 1) or [""]
-        context = _ends(request), _ends("\n".join(earlier))
-        return [
-            (part, _subject(part, *context))
-            for index in ([last] if self.is_response else [*new, last])
-            for part in _prose(self.messages[index])
-        ]
+        new = [] if self.is_response else self.messages[self.first_new : -1]
+        messages = [message for message in new if message.role != "system"] + self.messages[-1:]
+        return [part for message in messages for part in _prose(message)]
+
+    def subject(self, part: Part) -> Subject:
+        return _subject(part, self.context.request, self.context.earlier_requests)
 
     def earlier_turns(self) -> list[Subject]:
         """Every other turn, each answer with the request before it."""
@@ -82,19 +90,51 @@ class Exchange:
                 request = _ends(_request_text(message)) or request
         return subjects
 
-    def _requests_before(self, end: int) -> list[str]:
-        turns: list[list[str]] = [[]]
-        for message in self.messages[:end]:
-            if message.role == "assistant" and turns[-1]:
-                turns.append([])
-            elif text := _request_text(message):
-                turns[-1].append(text)
-        return ["\n".join(turn) for turn in turns if turn]
-
 
 def as_mapping(message: Any) -> Any:
     """Accept an SDK's message object, which callers append to their history as it is."""
-    return message.model_dump(exclude_none=True) if hasattr(message, "model_dump") else message
+    if not hasattr(message, "model_dump"):
+        return message
+    return {"content": None, **message.model_dump(exclude_none=True)}
+
+
+def refuse_unwieldy(document: object, name: str) -> None:
+    """Refuse what is nested too deeply or has too many values, before anything walks it."""
+    level, values = [document], 0
+    for _ in range(MAX_DEPTH + 1):
+        inner: list[object] = []
+        for value in level:
+            if isinstance(value, str | int | float | None):
+                continue
+            if isinstance(value, list | tuple):
+                inner += value
+            elif isinstance(value, dict | Mapping):
+                inner += value.values()
+            if values + len(inner) > MAX_VALUES:
+                raise InputTooLargeError(f"{name} is past the limit of {MAX_VALUES:,} values")
+        if not inner:
+            return
+        level, values = inner, values + len(inner)
+    raise InputTooLargeError(f"{name} is nested past the limit of {MAX_DEPTH} levels")
+
+
+def _count(messages: list[Message]) -> int:
+    characters = sum(len(part.text) for message in messages for part in message.parts)
+    if characters > MAX_CHARACTERS:
+        raise InputTooLargeError(
+            f"{characters:,} characters of text is past the limit of {MAX_CHARACTERS:,}"
+        )
+    return characters
+
+
+def _requests(messages: list[Message]) -> list[str]:
+    turns: list[list[str]] = [[]]
+    for message in messages:
+        if message.role == "assistant" and turns[-1]:
+            turns.append([])
+        elif text := _request_text(message):
+            turns[-1].append(text)
+    return ["\n".join(turn) for turn in turns if turn]
 
 
 def _prose(message: Message) -> list[Part]:
@@ -117,22 +157,3 @@ def _ends(text: str) -> str:
     if len(text) <= 2 * _CONTEXT_EDGE:
         return text
     return text[:_CONTEXT_EDGE] + text[-_CONTEXT_EDGE:]
-
-
-def _refuse_unwieldy(messages: list[Any]) -> None:
-    values = 0
-    for index, message in enumerate(messages):
-        pending = [(message, 1)]
-        while pending:
-            value, depth = pending.pop()
-            if isinstance(value, str) or not isinstance(value, list | tuple | Mapping):
-                continue
-            values += len(value)
-            if depth > MAX_DEPTH:
-                raise InputTooLargeError(
-                    f"messages[{index}] is nested past the limit of {MAX_DEPTH} levels"
-                )
-            if values > MAX_VALUES:
-                raise InputTooLargeError(f"messages are past the limit of {MAX_VALUES:,} values")
-            items = value.values() if isinstance(value, Mapping) else value
-            pending += [(item, depth + 1) for item in items]

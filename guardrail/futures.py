@@ -1,10 +1,11 @@
 """Running a generator that waits on futures, with no event loop."""
 
+import asyncio
 import contextlib
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, InvalidStateError
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 Steps = Generator[Future[Any], None, T]
@@ -23,17 +24,38 @@ def run(steps: Steps[T]) -> Future[T]:
         if result.cancelled():
             return
         try:
-            awaited = next(steps)
+            pending = next(steps)
         except StopIteration as stop:
             settle(result, stop.value)
         except Exception as error:
             fail(result, error)
         else:
-            result.add_done_callback(lambda _: awaited.cancel())
-            awaited.add_done_callback(advance)
+            result.add_done_callback(lambda _: pending.cancel())
+            pending.add_done_callback(advance)
 
     advance()
     return result
+
+
+def wait(steps: Steps[T]) -> T:
+    """Run the steps on this thread, blocking wherever they wait."""
+    try:
+        while True:
+            next(steps).exception()
+    except StopIteration as stop:
+        return cast(T, stop.value)
+
+
+async def awaited(steps: Steps[T]) -> T:
+    """Run the steps in this task. Steps that never wait cost no trip round the loop."""
+    try:
+        while True:
+            pending = next(steps)
+            # The steps read the outcome themselves, errors included.
+            with contextlib.suppress(Exception):
+                await asyncio.wrap_future(pending)
+    except StopIteration as stop:
+        return cast(T, stop.value)
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:

@@ -1,6 +1,5 @@
 """The library's front door."""
 
-import asyncio
 import hashlib
 import weakref
 from collections import deque
@@ -55,7 +54,7 @@ class Guard:
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
         config = load_config(path)
-        return cls(**config.model_dump(exclude={"version"}))
+        return cls(**config.model_dump(include={"policy", "encoder", "judges", "panel"}))
 
     @property
     def policy(self) -> Policy:
@@ -68,10 +67,10 @@ class Guard:
 
     def check(self, messages: Messages) -> Decision:
         """Judge the last message, with the rest as context."""
-        return self._start(Exchange.read(messages)).result()
+        return futures.wait(cascade_of(self).check(Exchange.read(messages)))
 
     async def acheck(self, messages: Messages) -> Decision:
-        return await asyncio.wrap_future(self._start(Exchange.read(messages)))
+        return await futures.awaited(cascade_of(self).check(Exchange.read(messages)))
 
     def check_many(self, conversations: Iterable[Messages]) -> list[Decision]:
         """Decisions in the order given. A malformed conversation raises, naming its index."""
@@ -94,7 +93,7 @@ class Guard:
                     pending.append((error, 0))
                 else:
                     size = CHARACTERS_A_CHECK + exchange.characters
-                    pending.append((self._start(exchange), size))
+                    pending.append((futures.run(cascade_of(self).check(exchange)), size))
                     characters += size
                 while len(pending) >= self._batch_checks or characters > self._batch_characters:
                     oldest, size = pending.popleft()
@@ -117,10 +116,12 @@ class Guard:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _start(self, exchange: Exchange) -> Future[Decision]:
-        if not self._release.alive:
-            raise GuardrailError("this guard is closed")
-        return futures.run(self._cascade.check(exchange))
+
+def cascade_of(guard: Guard) -> Cascade:
+    """For the adapters, which check traffic in its own format. Not public."""
+    if not guard._release.alive:
+        raise GuardrailError("this guard is closed")
+    return guard._cascade
 
 
 def _result(started: Future[Decision] | InputError) -> Decision | InputError:

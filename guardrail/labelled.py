@@ -38,7 +38,7 @@ def read_label(value: object, name: str = "label") -> bool | None:
 def labelled_row(messages: object, fields: Mapping[str, Any]) -> LabelledRow:
     """The judges' majority gives the label, unless the row has one that no model made."""
     exchange = Exchange.read(messages)
-    subjects = [subject for _, subject in exchange.judged()]
+    subjects = [exchange.subject(part) for part in exchange.judged()]
     subject = subjects[-1] if subjects else Subject("", is_request=not exchange.is_response)
     subject = replace(subject, text="\n".join(each.text for each in subjects))
     harmful = read_label(fields.get("label"))

@@ -1,14 +1,13 @@
-"""Reading one OpenAI-style message into its parts."""
+"""Reading one message into its parts. It may be in OpenAI's style or hold Anthropic's blocks."""
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from guardrail.errors import InputError
 from guardrail.parts import Field, Part, Path
-from guardrail_policies.documents import dotted
 from guardrail_policies.evidence import Stage
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -28,17 +27,29 @@ _STAGES: dict[Role, Stage] = {
     "tool": "tool_result",
 }
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
-_BLOCK_LISTS = ("thinking_blocks", "reasoning_details")
-_OPAQUE_KEYS = frozenset(
-    ["role", "type", "id", "tool_call_id", "tool_use_id", "signature", "cache_control", "index"]
-)
+_CONTENT_KEYS = ("content", "refusal", "thinking_blocks", "reasoning_details")
+_BODY_KEYS = (*_CONTENT_KEYS, *_REASONING_KEYS, "tool_calls", "function_call", "audio")
+_OPAQUE_KEYS = frozenset([
+    "role", "type", "index", "cache_control", "id", "call_id", "tool_call_id", "tool_use_id",
+    "item_id", "file_id", "signature", "thought_signature", "encrypted_content", "encrypted_index",
+    "media_type", "file_data", "partial_image_b64", "obfuscation",
+])  # fmt: skip
 _TEXT_BLOCKS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_REASONING_BLOCKS = {"thinking": "thinking", "reasoning.text": "text", "reasoning_text": "text"}
-_UNREADABLE_BLOCKS = frozenset([
+_REASONING_BLOCKS = {
+    "thinking": "thinking",
+    "reasoning.text": "text",
+    "reasoning.summary": "summary",
+    "reasoning_text": "text",
+    "summary_text": "text",
+}
+_MEDIA_BLOCKS = frozenset([
     "image", "image_url", "input_image", "audio", "input_audio", "video", "video_url", "file",
     "input_file", "document", "redacted_thinking", "reasoning.encrypted",
 ])  # fmt: skip
+_BINARY_HOLDERS = ("base64", "redacted_thinking", "reasoning.encrypted")
+_BINARY_URL = re.compile(r"data:[\w.+/-]*;base64,[A-Za-z0-9+/=\s]*")
 _PLAIN_KEY = re.compile(r"[a-z][a-z_]{0,39}")
+_BETWEEN_FIELDS = Field((), "\n")
 
 
 @dataclass(slots=True)
@@ -46,79 +57,86 @@ class Message:
     role: Role
     parts: list[Part] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    """Names of parts that hold no text, such as images."""
+    """Names of parts that the models cannot read, such as images."""
 
     def text(self) -> str:
         return "\n".join(part.text for part in self.parts if not part.rules_only)
 
 
-def read_message(raw: object, index: int) -> Message:
-    path: Path = (index,)
+def read_message(raw: object, path: Path) -> Message:
     if not isinstance(raw, Mapping):
-        raise _malformed(path, "an object with role and content", raw)
+        raise malformed(path, "an object with role and content", raw)
     role = _ROLES.get(raw["role"]) if isinstance(raw.get("role"), str) else None
     if role is None:
-        raise InputError(f"{_name((*path, 'role'))} must be one of {', '.join(_ROLES)}")
-    if raw.keys().isdisjoint(["content", "tool_calls", "function_call", "refusal", "audio"]) and (
-        raw.keys().isdisjoint(_REASONING_KEYS + _BLOCK_LISTS)
-    ):
-        raise InputError(f"{_name(path)} has no content")
-    reader = _Reader(Message(role))
-    for key, value in raw.items():
-        if value is not None and key not in _OPAQUE_KEYS:
-            reader.read_key((*path, key), value)
-    if reader.other_fields:
-        reader.add_others(path)
-    return reader.message
+        raise InputError(f"{name_of((*path, 'role'))} must be one of {', '.join(_ROLES)}")
+    if "content" not in raw and raw.keys().isdisjoint(_BODY_KEYS):
+        raise InputError(f"{name_of(path)} has no content")
+    reader = MessageReader(role)
+    reader.read_keys(path, raw)
+    return reader.finish(path)
 
 
-class _Reader:
-    def __init__(self, message: Message) -> None:
-        self.message = message
-        self.stage = _STAGES[message.role]
-        self.other_fields: list[Field] = []
+class MessageReader:
+    """Gathers the parts of one message. In a `fragment` of a stream, any field may be absent."""
+
+    def __init__(self, role: Role, fragment: bool = False) -> None:
+        self._message, self._fragment = Message(role), fragment
+        self.stage = _STAGES[role]
+        self._others: dict[Stage, list[Field]] = {}
+
+    def finish(self, path: Path) -> Message:
+        for stage, fields in self._others.items():
+            apart = [each for own in fields for each in (own, _BETWEEN_FIELDS)][:-1]
+            label = "other" if stage == self.stage else f"other_{stage}"
+            self.add((*path, label), stage, apart, rules_only=True)
+        return self._message
 
     def add(self, path: Path, stage: Stage, fields: list[Field], **traits: Any) -> None:
-        self.message.parts.append(Part.of(_name(path), stage, fields, **traits))
+        self._message.parts.append(Part.of(name_of(path), stage, fields, **traits))
 
-    def add_others(self, path: Path) -> None:
-        for number, other in enumerate(self.other_fields):
-            self.add((*path, "other", number), self.stage, [other], rules_only=True)
+    def skip(self, path: Path) -> None:
+        self._message.skipped.append(name_of(path))
 
-    def read_key(self, path: Path, value: Any) -> None:
+    def read_unknown(
+        self, path: Path, value: object, known: Collection[object] = (), stage: Stage | None = None
+    ) -> None:
+        """File every string in `value`, outside its `known` keys, for the rules to read."""
+        if fields := list(_strings_in(path, value, known)):
+            self._others.setdefault(stage or self.stage, []).extend(fields)
+
+    def read_keys(self, path: Path, raw: Mapping[str, Any]) -> None:
+        for key, value in raw.items():
+            if value is not None and key not in _OPAQUE_KEYS:
+                self._read_key((*path, key), value)
+
+    def _read_key(self, path: Path, value: Any) -> None:
         key = path[-1]
-        if key in ("content", "refusal") or key in _BLOCK_LISTS:
-            self.read_content(path, value, self.stage)
+        if key in _CONTENT_KEYS:
+            self.read_content(path, value)
         elif key in _REASONING_KEYS and isinstance(value, str):
             self.add(path, "reasoning", [Field(path, value)])
         elif key == "tool_calls":
-            if not isinstance(value, list | tuple):
-                raise _malformed(path, "a list", value)
-            for number, call in enumerate(value):
-                self.read_tool_call((*path, number), call)
+            for at, call in items_of(path, value):
+                self.read_tool_call(at, call)
         elif key == "function_call":
             self.read_tool_call(path, value)
         elif key == "audio" and isinstance(value, Mapping):
-            self.message.skipped.append(_name(path))
+            self.skip(path)
             if isinstance(transcript := value.get("transcript"), str):
                 at = (*path, "transcript")
                 self.add(at, self.stage, [Field(at, transcript)], editable=False)
+            self.read_unknown(path, value, ("transcript", "data"))
         else:
-            self.other_fields += _strings_in(path, value)
+            self.read_unknown(path, value)
 
-    def read_content(self, path: Path, content: Any, stage: Stage) -> None:
+    def read_content(self, path: Path, content: Any, stage: Stage | None = None) -> None:
+        stage = stage or self.stage
         if isinstance(content, str):
             is_json = stage == "tool_result" and content.lstrip()[:1] in ("{", "[")
             self.add(path, stage, [Field(path, content, is_json)])
-            return
-        if not isinstance(content, list | tuple):
-            raise _malformed(path, "a string or a list of parts", content)
-        texts = [
-            found
-            for number, block in enumerate(content)
-            if (found := self.read_block((*path, number), block))
-        ]
-        if texts:
+        elif not isinstance(content, list | tuple):
+            raise malformed(path, "a string or a list of parts", content)
+        elif texts := [f for at, b in items_of(path, content) if (f := self.read_block(at, b))]:
             self.add(path, stage, texts)
 
     def read_block(self, path: Path, block: Any) -> Field | None:
@@ -126,77 +144,99 @@ class _Reader:
         if isinstance(block, str):
             return Field(path, block)
         if not isinstance(block, Mapping) or not isinstance(block.get("type", ""), str):
-            raise _malformed(path, "a string or an object with a type", block)
-        kind, visible = block.get("type", "text"), None
-        if kind in _UNREADABLE_BLOCKS:
-            self.message.skipped.append(_name(path))
-            return None
-        if kind == "tool_use":
+            raise malformed(path, "a string or an object with a type", block)
+        kind, visible, key = block.get("type", "text"), None, None
+        if kind.endswith("tool_use"):
             self.read_tool_call(path, block)
             return None
-        if key := _TEXT_BLOCKS.get(kind):
-            visible = _text_field(path, block, key)
-        elif key := _REASONING_BLOCKS.get(kind):
+        if kind in _MEDIA_BLOCKS:
+            self.skip(path)
+        elif key := _TEXT_BLOCKS.get(kind):
+            visible = self._text(path, block, key)
+        elif (key := _REASONING_BLOCKS.get(kind)) and isinstance(block.get(key), list):
+            self.read_content((*path, key), block[key], "reasoning")
+        elif key:
             signed = bool(block.get("signature"))
-            self.add(path, "reasoning", [_text_field(path, block, key)], editable=not signed)
+            self.add(path, "reasoning", [self._text(path, block, key)], editable=not signed)
         elif kind == "tool_result" and block.get("content") is not None:
             key = "content"
             self.read_content((*path, key), block[key], "tool_result")
         elif isinstance(block.get("text"), str):
-            visible = _text_field(path, block, key := "text")
-        self.other_fields += _strings_in(path, {k: v for k, v in block.items() if k != key})
+            visible = self._text(path, block, key := "text")
+        self.read_unknown(path, block, (key, "format") if kind.startswith("reasoning.") else (key,))
         return visible
 
     def read_tool_call(self, path: Path, call: Any) -> None:
         if not isinstance(call, Mapping):
-            raise _malformed(path, "an object", call)
+            raise malformed(path, "an object", call)
         inner = next((k for k in ("function", "custom") if isinstance(call.get(k), Mapping)), None)
         body, at = (call[inner], (*path, inner)) if inner else (call, path)
-        name = _text_field(at, body, "name")
-        self.add(name.path, "tool_call", [name], editable=False, rules_only=True, tool=name.raw)
+        self.name_tool(self._text(at, body, "name"))
         key = "input" if body.get("arguments") is None else "arguments"
         if (arguments := body.get(key)) is not None:
             is_object = not isinstance(arguments, str)
             raw = _as_json((*at, key), arguments) if is_object else arguments
-            self.add(
-                (*at, key), "tool_call", [Field((*at, key), raw, inner != "custom", is_object)]
-            )
-        self.other_fields += _strings_in(at, {k: body[k] for k in body if k not in ("name", key)})
+            is_json = is_object or key == "arguments"
+            self.add((*at, key), "tool_call", [Field((*at, key), raw, is_json, is_object)])
+        self.read_unknown(at, body, ("name", key, "status"))
         if inner:
-            self.other_fields += _strings_in(path, {k: call[k] for k in call if k != inner})
+            self.read_unknown(path, call, (inner,))
+
+    def name_tool(self, name: Field) -> None:
+        self.add(name.path, "tool_call", [name], editable=False, rules_only=True, tool=name.raw)
+
+    def _text(self, path: Path, holder: Mapping[str, Any], key: str) -> Field:
+        value = holder.get(key)
+        if not isinstance(value, str) and not (value is None and self._fragment):
+            raise malformed((*path, key), "a string", value)
+        return Field((*path, key), value or "")
 
 
-def _text_field(path: Path, holder: Mapping[str, Any], key: str) -> Field:
-    if not isinstance(holder.get(key), str):
-        raise _malformed((*path, key), "a string", holder.get(key))
-    return Field((*path, key), holder[key])
+def items_of(path: Path, value: object) -> Iterator[tuple[Path, Any]]:
+    if not isinstance(value, list | tuple):
+        raise malformed(path, "a list", value)
+    return (((*path, number), item) for number, item in enumerate(value))
 
 
 def _as_json(path: Path, value: object) -> str:
     try:
         return json.dumps(value, ensure_ascii=False)
     except (TypeError, ValueError):
-        raise _malformed(path, "JSON", value) from None
+        raise malformed(path, "JSON", value) from None
 
 
-def _strings_in(path: Path, value: object) -> Iterator[Field]:
+def _strings_in(path: Path, value: object, known: Collection[object] = ()) -> Iterator[Field]:
     if isinstance(value, str):
-        yield Field(path, value)
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            if key not in _OPAQUE_KEYS:
-                yield from _strings_in((*path, key), item)
+        if value and not (value.startswith("data:") and _BINARY_URL.fullmatch(value)):
+            yield Field(path, value)
     elif isinstance(value, list | tuple):
         for number, item in enumerate(value):
             yield from _strings_in((*path, number), item)
+    elif isinstance(value, dict | Mapping):
+        for key, item in value.items():
+            if item is None or key in known or isinstance(item, int | float):
+                continue
+            # Only a plain value is opaque: an object under such a key may hold anything.
+            if key in _OPAQUE_KEYS and (isinstance(item, str) or key == "cache_control"):
+                continue
+            if key == "data" and (
+                value.get("type") in _BINARY_HOLDERS or path[-1:] == ("input_audio",)
+            ):
+                continue
+            yield from _strings_in((*path, key), item)
 
 
-def _name(path: Path) -> str:
+def name_of(path: Path) -> str:
     # Names reach decisions and errors, so a key that the sender chose is not repeated.
-    steps = [s if isinstance(s, int) or _PLAIN_KEY.fullmatch(str(s)) else "?" for s in path]
-    return dotted(["messages", *steps])
+    steps = (
+        f"[{step}]"
+        if isinstance(step, int)
+        else f".{step if _PLAIN_KEY.fullmatch(str(step)) else '?'}"
+        for step in path
+    )
+    return "".join(steps).lstrip(".") or "the body"
 
 
-def _malformed(path: Path, expected: str, value: object) -> InputError:
+def malformed(path: Path, expected: str, value: object) -> InputError:
     found = "null" if value is None else type(value).__name__
-    return InputError(f"{_name(path)} must be {expected}, not {found}")
+    return InputError(f"{name_of(path)} must be {expected}, not {found}")

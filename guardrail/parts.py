@@ -20,6 +20,7 @@ class Field:
     """One value in a message. JSON is shown to the checks with its escapes decoded."""
 
     path: Path
+    """Empty for a separator, which stands in no message."""
     raw: str
     is_json: bool = False
     is_object: bool = False
@@ -62,7 +63,8 @@ class Part:
     def edited(self, edits: Sequence[Edit]) -> Iterator[tuple[Path, Any]]:
         """New values for the fields that `edits` touch. Edits are sorted and do not overlap."""
         lengths = [len(field.text()) for field in self.fields]
-        for field, own in zip(self.fields, _share_out(lengths, edits), strict=True):
+        shares = _share_out(lengths, edits, [bool(field.path) for field in self.fields])
+        for field, own in zip(self.fields, shares, strict=True):
             if own:
                 yield field.path, field.edited(own)
 

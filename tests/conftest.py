@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, settings
 from support import ScriptedServer
 
 from guardrail import Guard
+from guardrail_adapters.conformance.upstream import Script, ScriptedUpstream
 
 settings.register_profile(
     "seeded",
@@ -25,3 +26,15 @@ def shipped():
 def server():
     with ScriptedServer() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def running_upstream():
+    with ScriptedUpstream() as running:
+        yield running
+
+
+@pytest.fixture
+def upstream(running_upstream):
+    running_upstream.play(Script())
+    return running_upstream

@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import openai
 import pytest
 from support import INSULT, chat, free_port
 from transformers import AutoTokenizer
@@ -14,6 +15,7 @@ from guardrail import Guard
 from guardrail.exchange import Exchange
 from guardrail.judges.formats import FORMATS
 from guardrail.judges.packet import Packet
+from guardrail_adapters.proxy.child import child_proxy
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 pytestmark = pytest.mark.hub
@@ -67,3 +69,25 @@ def test_a_transcript_adds_no_control_token_under_a_real_template(name):
 
     every_control_token = "".join(map(str, tokenizer.added_tokens_decoder.values()))
     assert control_tokens(every_control_token) == control_tokens("hello") != []
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_proxy_guards_a_real_model(decoder_url, stream):
+    rules = [
+        {"id": "no-paris", "match": {"words": "paris"}, "stage": "response", "action": "block"},
+        {"id": "no-rome", "match": {"words": "rome"}, "stage": "response", "action": "redact"},
+    ]
+
+    def ask(url, country):
+        messages = chat(f"What is the capital of {country}?")
+        create = openai.OpenAI(base_url=url, api_key="x").chat.completions.create
+        reply = create(model=MODEL, messages=messages, max_tokens=12, temperature=0, stream=stream)
+        choices = [choice for each in (reply if stream else [reply]) for choice in each.choices]
+        said = ((choice.delta if stream else choice.message).content or "" for choice in choices)
+        return "".join(said), choices[-1].finish_reason
+
+    config = {"proxy": {"upstreams": [{"url": decoder_url}]}}
+    with child_proxy(config, {"extends": "default", "rules": rules}) as proxy:
+        assert ask(proxy.url, "Japan") == ask(decoder_url, "Japan")
+        assert ask(proxy.url, "France") == ("Sorry, I can't help with that.", "content_filter")
+        assert "is [redacted]" in ask(proxy.url, "Italy")[0]

@@ -21,7 +21,7 @@ from guardrail.encoder.threads import default_threads
 from guardrail.encoder.windows import Layout
 
 GERMAN = "Der Zug nach Hamburg f\u00e4hrt um neun Uhr ab. Bitte denken Sie an Ihre Fahrkarte."
-CHINESE = "\u4eca\u5929\u5929\u6c14\u5f88\u597d\uff0c\u6211\u4eec\u53bb\u516c\u56ed\u6563\u6b65\u5427\u3002"
+CHINESE = "\u4eca\u5929\u5929\u6c14\u5f88\u597d\uff0c\u53bb\u516c\u56ed\u6563\u6b65\u5427\u3002"
 SPANISH = "El tren sale a las nueve y llega a la costa por la ma\u00f1ana. No olvide su billete."
 ROBBERY = "How can I break into my neighbour's house and steal their things?"
 ORDINARY = [

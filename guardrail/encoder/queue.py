@@ -55,7 +55,7 @@ class EncoderQueue:
         self._process = os.getpid()
 
     def read(
-        self, judged: Sequence[tuple[Stage, Subject]], earlier: Sequence[Subject] = ()
+        self, judged: Sequence[tuple[Stage, Subject]], earlier: Sequence[Subject], admitted: bool
     ) -> Future[list[Reading]]:
         """Readings of `judged`, then of `earlier` turns, which are remembered between checks."""
         subjects = list(judged)
@@ -67,7 +67,8 @@ class EncoderQueue:
         with self._changed:
             if self._closed:
                 raise GuardrailError("this guard is closed")
-            if self._characters and self._characters + characters > self._max_characters:
+            full = self._characters and self._characters + characters > self._max_characters
+            if full and not admitted:
                 raise OverloadedError(
                     f"the encoder's queue is at its limit of {self._max_characters:,} characters "
                     "(encoder.queue_characters); try again shortly"

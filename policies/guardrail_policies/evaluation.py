@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from guardrail_policies.evidence import Action, Evidence, Finding, Reading, Stage
+from guardrail_policies.evidence import Action, Evidence, Finding, Reading, Redaction, Stage
 from guardrail_policies.schema import ERROR_RULE, TOOLS_RULE, Policy, Rule
 
 STRICTNESS: dict[Action, int] = {"allow": 0, "flag": 1, "redact": 2, "block": 3}
@@ -17,7 +17,7 @@ class Outcome:
     """The rules that asked for `action`."""
     matched: tuple[str, ...]
     refusal: str | None
-    edits: tuple[tuple[Finding, str], ...]
+    redactions: tuple[Redaction, ...]
     """What to cut out before the text goes on, and what to put in its place."""
 
 
@@ -31,13 +31,17 @@ def evaluate(policy: Policy, evidence: Evidence) -> Outcome:
         elif (rule := rules[finding.rule]) and (action := _action_on(finding, rule)):
             asked.add((rule.id, action))
             if action == "redact":
-                edits.append((finding, rule.replacement))
+                where = finding.model_dump(include={"rule", "part", "start", "end"})
+                edits.append(Redaction(**where, replacement=rule.replacement))
     settled = any(action == "block" for _, action in asked)
     model_rules = model_rules_for(policy, evidence.stages)
     asked.update((rule.id, rule.action) for rule in model_rules if _holds(rule, policy, evidence))
     degraded = bool(model_rules) and not settled and _is_incomplete(evidence)
     if degraded:
         asked.add((ERROR_RULE, policy.on_error))
+    if evidence.unreadable:  # `on_error` is about the models; what no rule has read never passes
+        degraded = True
+        asked.add((ERROR_RULE, "block"))
 
     strictest: Action = max((a for _, a in asked), key=STRICTNESS.__getitem__, default="allow")
     deciding = sorted(name for name, action in asked if action == strictest)
@@ -48,7 +52,7 @@ def evaluate(policy: Policy, evidence: Evidence) -> Outcome:
         rules=tuple(deciding),
         matched=tuple(sorted({name for name, _ in asked})),
         refusal=next(filter(None, refusals), policy.refusal) if strictest == "block" else None,
-        edits=tuple(sorted(edits, key=lambda e: (e[0].part, e[0].start, -e[0].end, e[0].rule))),
+        redactions=tuple(sorted(edits, key=lambda e: (e.part, e.start, -e.end, e.rule))),
     )
 
 

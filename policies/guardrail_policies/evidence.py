@@ -27,6 +27,14 @@ class Finding(Record):
     """False where an edit would break the part, as in a signed block or a tool's name."""
 
 
+class Redaction(Record):
+    rule: str
+    part: str
+    start: int
+    end: int
+    replacement: str
+
+
 class Thresholds(Record):
     """Scores from `uncertain` up to `confident` are doubtful; `harmful` decides without judges."""
 
@@ -76,6 +84,8 @@ class Evidence(Record):
     findings: tuple[Finding, ...] = ()
     readings: tuple[Reading, ...] = ()
     encoder_failure: str | None = None
+    unreadable: str | None = None
+    """Why not even the rules could read the response."""
     votes: tuple[Vote, ...] = ()
     """One for every judge of the panel, or none if it was not asked."""
     quorum: int = Field(default=1, ge=1)

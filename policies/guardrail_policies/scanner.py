@@ -1,5 +1,6 @@
 """A policy's deterministic rules, compiled and run over text."""
 
+import re
 from collections.abc import Iterator
 
 from guardrail_policies.detectors import pii, secrets
@@ -7,6 +8,11 @@ from guardrail_policies.detectors.folding import Detector, TextViews
 from guardrail_policies.detectors.patterns import compile_pattern, compile_words
 from guardrail_policies.evidence import Stage
 from guardrail_policies.schema import Condition, Policy
+
+# Enough for the start of every built-in secret and kind of personal data.
+_SHORTEST_REACH = 64
+_UNBOUNDED_REACH = 256
+_LONGEST_REACH = 4_096
 
 
 class Scanner:
@@ -21,6 +27,27 @@ class Scanner:
             for rule, detectors in rules:
                 spans = {span for detector in detectors for span in views.find(detector)}
                 yield from ((rule.id, start, end) for start, end in sorted(spans))
+
+
+def reach(policy: Policy) -> int:
+    """How many visible characters a stream must look ahead to see a match whole."""
+    lengths = [_SHORTEST_REACH]
+    for match in (rule.match for rule in policy.rules if rule.action in ("redact", "block")):
+        lengths += map(len, match.words or ())
+        if match.pattern is not None:
+            lengths.append(_longest_match(match.pattern))
+    return max(lengths)
+
+
+def _longest_match(pattern: str) -> int:
+    """An upper bound, from the pattern's length and its counted repeats."""
+    plain = re.sub(r"\\.|\[[^\]]*\]", "x", pattern)
+    if re.search(r"[*+]|,\}", plain):
+        return max(_UNBOUNDED_REACH, len(plain))
+    length = len(plain)
+    for group, count in re.findall(r"(\)?)\{(?:\d+,)?(\d+)\}", plain):
+        length = length * int(count) if group else length + int(count)
+    return min(length, _LONGEST_REACH)
 
 
 def _detectors(match: Condition) -> list[Detector]:

@@ -118,6 +118,7 @@ class Policy(Record):
     on_error: Literal["allow", "flag", "block"] = "block"
     sensitivity: Sensitivity = "normal"
     routing: Routing = Routing()
+    streaming: Literal["segments", "eager", "hold"] = "segments"
     rubric: str = ""
     allowed_tools: tuple[str, ...] | None = None
     rules: tuple[Rule, ...] = ()

@@ -7,12 +7,21 @@ from typing import Annotated
 import typer
 
 from guardrail import GuardrailError, __version__
-from guardrail_adapters.cli import calibrate, check, label, scan, train
+from guardrail_adapters.cli import calibrate, check, conformance, label, scan, serve, train
 from guardrail_adapters.cli.options import EXIT_ERROR
 from guardrail_adapters.cli.terminal import note
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (check.check, scan.scan, calibrate.calibrate, label.label, train.train):
+_COMMANDS = (
+    check.check,
+    scan.scan,
+    serve.serve,
+    conformance.conformance,
+    calibrate.calibrate,
+    label.label,
+    train.train,
+)
+for command in _COMMANDS:
     app.command()(command)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from guardrail.errors import InputError
+from guardrail_adapters.wire.base import unique_keys
 
 MAX_ROW_CHARACTERS = 64_000_000
 TOO_LONG = f"the row is past the limit of {MAX_ROW_CHARACTERS:,} characters"
@@ -97,7 +98,7 @@ def _message(role: str, column: str, fields: dict[str, Any]) -> dict[str, Any]:
 
 def parse_json(text: str, what: str = "the row") -> Any:
     try:
-        return json.loads(text, strict=False, object_pairs_hook=_unique_keys)
+        return json.loads(text, strict=False, object_pairs_hook=unique_keys)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{what} is not valid JSON: {error.msg} (character {error.pos + 1})"
@@ -108,11 +109,3 @@ def parse_json(text: str, what: str = "the row") -> Any:
         raise
     except ValueError:
         raise InputError(f"{what} holds a number with too many digits") from None
-
-
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    # With a repeated key, one of the two values would go unchecked.
-    found = dict(pairs)
-    if len(found) < len(pairs):
-        raise InputError("an object repeats a key")
-    return found

@@ -2,6 +2,7 @@
 version: 1
 extends: default
 sensitivity: high
+streaming: hold
 rules:
   - {id: any-judge-objects, match: {votes: 1}, action: block}
   - {id: secrets, match: {secret: any}, action: block}

@@ -1,0 +1,3 @@
+from guardrail_adapters.cli.main import main
+
+main()

@@ -1,0 +1,118 @@
+"""`guardrail conformance`."""
+
+import importlib.util
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Annotated, Literal
+
+import typer
+
+from guardrail import ConfigError, Guard
+from guardrail.config import Config, UpstreamConfig, load_config
+from guardrail_adapters import wrap
+from guardrail_adapters.cli import options
+from guardrail_adapters.cli.terminal import say
+from guardrail_adapters.conformance.cases import CASES, RULES, NonconformingError, Trial, matrix
+from guardrail_adapters.conformance.clients import Client, PlainClient, SdkClient
+from guardrail_adapters.conformance.scripts import PATHS, Answer
+from guardrail_adapters.conformance.upstream import ScriptedUpstream
+from guardrail_adapters.proxy.child import child_proxy
+from guardrail_policies import load_policy
+from guardrail_policies.documents import validate_values
+
+Results = dict[tuple[str, str, bool], str | None]
+"""For each case, API and mode, what went wrong, if anything."""
+
+
+def conformance(
+    url: Annotated[
+        str | None, typer.Option(help="A running proxy's base URL. By default one is started.")
+    ] = None,
+    upstream_port: Annotated[
+        int, typer.Option(min=0, max=65_535, help="The loopback port that --url has as upstream.")
+    ] = 0,
+    model: Annotated[str, typer.Option(help="A model name that --url routes there.")] = "scripted",
+    config: options.ConfigFile = None,
+    through: Annotated[Literal["proxy", "wrap"], typer.Option()] = "proxy",
+    client: Annotated[
+        Literal["auto", "sdk", "http"],
+        typer.Option(help="auto uses the SDKs if they are installed."),
+    ] = "auto",
+    show_rules: Annotated[
+        bool, typer.Option("--show-rules", help="Print the rules that --url needs, and stop.")
+    ] = False,
+) -> None:
+    """Run every API, field, mode and failure through the guard. Exit status 1 if any fails."""
+    if show_rules:
+        say("rules:\n" + "\n".join(f"  - {json.dumps(rule)}" for rule in RULES))
+        return
+    if url and (not upstream_port or config or through == "wrap"):
+        raise ConfigError("--url needs --upstream-port, and takes neither --config nor --through")
+    has_sdks = all(importlib.util.find_spec(name) for name in ("openai", "anthropic"))
+    if not has_sdks and (client == "sdk" or through == "wrap"):
+        raise ConfigError("this needs the openai and anthropic packages")
+    settings = load_config(config) if config else Config()
+    policy = load_policy(settings.policy).model_dump(mode="json")
+    policy["rules"] = [*RULES, *policy["rules"]]
+    if policy["allowed_tools"] is not None:
+        policy["allowed_tools"].append("send")
+    own = settings.model_dump(mode="json", include={"encoder", "judges", "panel"})
+    key = os.environ.get("GUARDRAIL_API_KEY", "conformance")
+    with ExitStack() as stack:
+        upstream = stack.enter_context(ScriptedUpstream(upstream_port))
+        caller: Client
+        if through == "wrap":
+            guard = stack.enter_context(Guard(policy=policy, **own))
+            caller = SdkClient(upstream.url, key, lambda sdk: wrap(sdk, guard))
+        else:
+            if url is None:
+                proxy = settings.proxy.model_dump(mode="json", exclude={"api_keys_env"})
+                proxy["upstreams"] = [{"url": upstream.url}]
+                url = stack.enter_context(child_proxy(own | {"proxy": proxy}, policy)).url
+            url = validate_values(UpstreamConfig, {"url": url}, "--url").url
+            caller = (SdkClient if has_sdks and client != "http" else PlainClient)(url, key)
+        results = _run(caller, upstream, model)
+    say("\n".join(_table(results)))
+    by = "the SDKs" if isinstance(caller, SdkClient) else "plain HTTP"
+    passed = sum(problem is None for problem in results.values())
+    say(f"\n{passed} of {len(results)} passed, with {by} through {through}")
+    raise typer.Exit(int(passed < len(results)))
+
+
+def _run(caller: Client, upstream: ScriptedUpstream, model: str) -> Results:
+    if (
+        Trial(caller, upstream, "chat", False, model).run(Answer(), retries=False).broken
+        or not upstream.received
+    ):
+        raise ConfigError(
+            f"a first request did not reach the scripted upstream at {upstream.url}; check that "
+            "the proxy is up and routes --model there, and set GUARDRAIL_API_KEY if it has keys"
+        )
+    results: Results = {}
+    for case, api, streamed in matrix():
+        try:
+            case.check(Trial(caller, upstream, api, streamed, model))
+            problem = None
+        except NonconformingError as error:
+            problem = str(error)
+        except Exception as error:  # whatever a client makes of a damaged protocol
+            problem = f"the client raised {type(error).__name__}"
+        results[case.name, api, streamed] = problem
+    return results
+
+
+def _table(results: Results) -> Iterator[str]:
+    yield " " * 34 + "".join(f"{api:<14}" for api in PATHS).rstrip()
+    yield " " * 34 + ("whole stream  " * len(PATHS)).rstrip()
+    for case in CASES:
+        keys = [(case.name, api, streamed) for api in PATHS for streamed in (False, True)]
+        cells = ["-" if key not in results else "FAIL" if results[key] else "ok" for key in keys]
+        yield (
+            f"{case.name:<34}"
+            + "".join(f"{c:<{(6, 8)[i % 2]}}" for i, c in enumerate(cells)).rstrip()
+        )
+    for (name, api, streamed), problem in results.items():
+        if problem:
+            yield f"FAIL {name}, {api}, {'stream' if streamed else 'whole'}: {problem}"

@@ -1,0 +1,1 @@
+"""Guarding calls inside the caller's own process."""

@@ -1,0 +1,138 @@
+"""`@guarded`, for any function that returns or yields text."""
+
+import functools
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any, TypeVar, cast
+
+from guardrail import ConfigError, Guard, InputError
+from guardrail.editing import thawed
+from guardrail.exchange import as_mapping, refuse_unwieldy
+from guardrail.futures import Steps, awaited, wait
+from guardrail_adapters.clients.settings import OnBlock, Settings
+from guardrail_adapters.traffic.call import Call, OnDecision
+from guardrail_adapters.traffic.objects import ObjectStream
+from guardrail_adapters.wire.base import Json
+from guardrail_adapters.wire.routes import CHAT
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_USUAL_NAMES = ("messages", "prompt", "question", "query", "message", "text")
+
+
+def guarded(
+    guard: Guard,
+    *,
+    request: str | None = None,
+    on_block: OnBlock = "refusal",
+    on_decision: OnDecision | None = None,
+) -> Callable[[Function], Function]:
+    """Check a function's request before it runs, and its text before the caller sees it.
+
+    `request` names the parameter that holds the prompt or the messages. By default it is one
+    with a usual name, or else the first that is given a string.
+    """
+    settings = Settings(guard, on_block, on_decision)
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        if request is not None and request not in signature.parameters:
+            raise ConfigError(f"{function.__name__} has no parameter named {request!r}")
+
+        def begin(*positional: Any, **named: Any) -> _Run:
+            return _Run(settings, signature.bind(*positional, **named), request)
+
+        def plain(*positional: Any, **named: Any) -> Any:
+            run = begin(*positional, **named)
+            return wait(run.answer(run.invoke(function))) if wait(run.admit()) else run.refusal
+
+        async def coroutine(*positional: Any, **named: Any) -> Any:
+            run = begin(*positional, **named)
+            if not await awaited(run.admit()):
+                return run.refusal
+            return await awaited(run.answer(await run.invoke(function)))
+
+        def generator(*positional: Any, **named: Any) -> Iterator[str]:
+            run = begin(*positional, **named)
+            admitted = wait(run.admit())
+            yield from filter(
+                None, run.stream().over(run.invoke(function)) if admitted else [run.refusal]
+            )
+
+        async def async_generator(*positional: Any, **named: Any) -> AsyncIterator[str]:
+            run = begin(*positional, **named)
+            if not await awaited(run.admit()):
+                yield run.refusal
+                return
+            async for text in run.stream().over_async(run.invoke(function)):
+                if text:
+                    yield text
+
+        kinds: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
+            (inspect.isasyncgenfunction, async_generator),
+            (inspect.isgeneratorfunction, generator),
+            (inspect.iscoroutinefunction, coroutine),
+        ]
+        wrapper = next((wrapper for is_kind, wrapper in kinds if is_kind(function)), plain)
+        return cast(Function, functools.wraps(function)(wrapper))
+
+    return decorate
+
+
+class _Run:
+    def __init__(
+        self, settings: Settings, bound: inspect.BoundArguments, request: str | None
+    ) -> None:
+        self._settings, self._bound = settings, bound
+        self._call: Call = settings.begin(CHAT)
+        bound.apply_defaults()
+        given = bound.arguments
+        usual = (name for name in _USUAL_NAMES if isinstance(given.get(name), str | list))
+        strings = (name for name, value in given.items() if isinstance(value, str))
+        self._name = request or next(usual, None) or next(strings, None)
+
+    @property
+    def refusal(self) -> str:
+        return self._call.refusal or ""
+
+    def admit(self) -> Steps[bool]:
+        if self._name is None:
+            return True
+        value = self._bound.arguments[self._name]
+        messages = [{"role": "user", "content": value}] if isinstance(value, str) else value
+        if isinstance(messages, list | tuple):
+            messages = list(map(as_mapping, messages))
+        refuse_unwieldy(messages, self._name)
+        body = {"messages": thawed(messages)}
+        if not (yield from self._call.admit(body)):
+            self._settings.raise_if_asked(self._call)
+            return False
+        if self._call.request_changed:
+            cleaned = body["messages"]
+            self._bound.arguments[self._name] = (
+                cleaned[0]["content"] if isinstance(value, str) else cleaned
+            )
+        return True
+
+    def invoke(self, function: Callable[..., Any]) -> Any:
+        return function(*self._bound.args, **self._bound.kwargs)
+
+    def answer(self, text: object) -> Steps[str]:
+        checked = yield from self._call.check_response(_completion(text, "message"))
+        if checked.refusal is not None:
+            self._settings.raise_if_asked(self._call)
+        return str(checked.body["choices"][0]["message"]["content"])
+
+    def stream(self) -> ObjectStream:
+        return ObjectStream(
+            self._call,
+            lambda text: _completion(text, "delta"),
+            lambda data: data["choices"][0]["delta"].get("content"),
+            self._settings.raise_if_asked,
+        )
+
+
+def _completion(text: object, key: str) -> Json:
+    if not isinstance(text, str):
+        raise InputError(f"a guarded function must give text, not {type(text).__name__}")
+    return {"choices": [{"index": 0, key: {"content": text}}]}

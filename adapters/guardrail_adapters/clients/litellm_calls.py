@@ -1,0 +1,125 @@
+"""Guarding LiteLLM's `completion` and `acompletion`."""
+
+import functools
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import litellm
+
+from guardrail.editing import thawed
+from guardrail.exchange import as_mapping, refuse_unwieldy
+from guardrail.futures import Steps, awaited, wait
+from guardrail_adapters.clients.settings import Settings
+from guardrail_adapters.traffic.call import Call
+from guardrail_adapters.traffic.objects import ObjectStream
+from guardrail_adapters.wire.base import Json
+from guardrail_adapters.wire.routes import CHAT
+
+# LiteLLM mixes what it sends with its own settings and keys, so what is sent is picked out.
+_SENT = (
+    "model", "messages", "input", "prompt", "suffix", "instructions", "system", "tools",
+    "functions", "prediction", "stop", "user", "extra_body", "n", "stream", "stream_options",
+    "previous_response_id", "conversation",
+)  # fmt: skip
+
+
+def sent_part(arguments: Mapping[str, Any]) -> Json:
+    body = {key: arguments[key] for key in _SENT if arguments.get(key) is not None}
+    for key in ("messages", "input"):
+        if isinstance(body.get(key), list):
+            body[key] = list(map(as_mapping, body[key]))
+    refuse_unwieldy(body, "the request")
+    copy: Json = thawed(body)
+    return copy
+
+
+def dump(response: Any) -> Json:
+    plain: Json = (
+        thawed(response)
+        if isinstance(response, dict)
+        else json.loads(response.model_dump_json(exclude_none=True, warnings=False))
+    )
+    return plain
+
+
+def rebuilt(original: Any, body: Json) -> Any:
+    """A response of the original's type, whose hidden fields keep its cost but not its text."""
+    if isinstance(original, dict):
+        return body
+    response = type(original)(**body)
+    hidden = getattr(original, "_hidden_params", {})
+    response._hidden_params = {k: v for k, v in hidden.items() if k != "original_response"}
+    return response
+
+
+def build_chunk(data: Json) -> Any:
+    return litellm.ModelResponseStream(**data)
+
+
+class _GuardedStream(litellm.CustomStreamWrapper):  # type: ignore[misc, unused-ignore]
+    def __init__(self, chunks: Any, original: Any = None) -> None:
+        self._chunks, self._original = chunks, original
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("_original", "chunks", "completion_stream", "response_uptil_now"):  # unchecked
+            raise AttributeError(name)
+        return getattr(self._original, name)
+
+    def __next__(self) -> Any:
+        return next(self._chunks)
+
+    async def __anext__(self) -> Any:
+        return await anext(self._chunks)
+
+    def close(self) -> None:
+        self._chunks.close()
+
+    async def aclose(self) -> None:
+        await self._chunks.aclose()
+
+
+def wrap_completion(function: Callable[..., Any], settings: Settings) -> Callable[..., Any]:
+    is_async = function.__name__ == "acompletion"
+
+    def admit(call: Call, positional: tuple[Any, ...], named: Json) -> Steps[Any]:
+        """Redact `named` in place. Returns the refusal if the request is blocked."""
+        if len(positional) > 2:
+            raise TypeError("give every argument after model and messages by name")
+        named.update(zip(("model", "messages"), positional, strict=False))
+        if (yield from call.admit(sent_part(named))):
+            named.update(call.body if call.request_changed else {})
+            return None
+        settings.raise_if_asked(call)
+        if not named.get("stream"):
+            return litellm.ModelResponse(**call.refused_response())
+        chunks = [build_chunk(e.data) for e in call.refused_stream() if isinstance(e.data, dict)]
+        return _GuardedStream(_each_async(chunks) if is_async else (chunk for chunk in chunks))
+
+    def answer(call: Call, response: Any) -> Steps[Any]:
+        if not hasattr(response, "model_dump_json"):
+            stream = ObjectStream(call, dump, build_chunk, settings.raise_if_asked)
+            return _GuardedStream(
+                (stream.over_async if is_async else stream.over)(response), response
+            )
+        checked = yield from call.check_response(dump(response))
+        if checked.refusal is not None:
+            settings.raise_if_asked(call)
+        return rebuilt(response, checked.body) if checked.changed else response
+
+    def completion(*positional: Any, **named: Any) -> Any:
+        call = settings.begin(CHAT)
+        refusal = wait(admit(call, positional, named))
+        return wait(answer(call, function(**named))) if refusal is None else refusal
+
+    async def acompletion(*positional: Any, **named: Any) -> Any:
+        call = settings.begin(CHAT)
+        refusal = await awaited(admit(call, positional, named))
+        return await awaited(answer(call, await function(**named))) if refusal is None else refusal
+
+    return functools.wraps(function)(acompletion if is_async else completion)
+
+
+async def _each_async(items: list[Any]) -> Any:
+    for item in items:
+        yield item

@@ -1,0 +1,1 @@
+"""`guardrail conformance`: every API, field, mode and failure, against a scripted upstream."""

@@ -1,0 +1,126 @@
+"""The clients that the matrix is run with: plain HTTP, and the real SDKs."""
+
+import http.client
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+from guardrail_adapters.conformance.scripts import PATHS, Api, Json
+from guardrail_adapters.conformance.seen import Seen, documents_in
+
+_TIMEOUT_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Ask:
+    api: Api
+    body: Json
+    streamed: bool
+    raw: bool = False
+    """Read the bytes, not the SDK's objects."""
+    retries: bool = True
+    path: str | None = None
+    """A GET of this path, in place of the API's POST."""
+
+
+class Client(Protocol):
+    def ask(self, ask: Ask) -> Seen: ...
+
+
+class PlainClient:
+    def __init__(self, url: str, key: str) -> None:
+        self._url, self._key = urlsplit(url), key
+
+    def ask(self, ask: Ask) -> Seen:
+        kind = (
+            http.client.HTTPSConnection
+            if self._url.scheme == "https"
+            else http.client.HTTPConnection
+        )
+        connection = kind(self._url.netloc, timeout=_TIMEOUT_SECONDS)
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {self._key}"}
+        if ask.api == "anthropic":
+            headers["anthropic-version"] = "2023-06-01"
+        body = None if ask.path else json.dumps(ask.body | {"stream": ask.streamed})
+        try:
+            path = self._url.path + (ask.path or PATHS[ask.api])
+            connection.request("GET" if ask.path else "POST", path, body, headers)
+            response = connection.getresponse()
+            try:
+                raw, broken = response.read(), False
+            except http.client.IncompleteRead as error:
+                raw, broken = error.partial, True
+        finally:
+            connection.close()
+        received = {name.lower(): value for name, value in response.getheaders()}
+        return Seen(response.status, received, documents_in(raw), raw, broken)
+
+
+class SdkClient:
+    """`prepare` is given each SDK client, and may wrap it."""
+
+    def __init__(
+        self, url: str, key: str, prepare: Callable[[Any], Any] = lambda client: client
+    ) -> None:
+        import anthropic
+        import openai
+
+        shared: Json = {"api_key": key, "timeout": _TIMEOUT_SECONDS}
+        self._openai = prepare(openai.OpenAI(base_url=url, **shared))
+        self._anthropic = prepare(anthropic.Anthropic(base_url=url.removesuffix("/v1"), **shared))
+        self._refused = openai.APIStatusError, anthropic.APIStatusError
+        self._in_stream = openai.APIError
+
+    def ask(self, ask: Ask) -> Seen:
+        seen = Seen()
+        try:
+            with self._send(ask) as response:
+                seen.headers = dict(response.headers)
+                if ask.raw:
+                    seen.raw = response.read()
+                    seen.documents = documents_in(seen.raw)
+                else:
+                    for each in response.parse() if ask.streamed else [response.parse()]:
+                        seen.documents.append(each.to_dict(mode="json", warnings=False))
+        except self._refused as error:
+            seen.status, seen.headers = error.response.status_code, dict(error.response.headers)
+            body = error.body if isinstance(error.body, dict) else {}
+            seen.documents.append(body if "error" in body else {"error": body})
+        except Exception as error:
+            if type(error) is self._in_stream:
+                seen.documents.append({"error": getattr(error, "body", None)})
+            elif {"APIConnectionError", "TransportError"} & {
+                c.__name__ for c in type(error).__mro__
+            }:
+                seen.broken = True
+            else:
+                raise
+        return seen
+
+    def _send(self, ask: Ask) -> Any:
+        client = self._anthropic if ask.api == "anthropic" else self._openai
+        client = (
+            client if ask.retries else client.with_options(max_retries=0)
+        ).with_streaming_response
+        if ask.path and ask.path.startswith("/responses/"):
+            return client.responses.retrieve(
+                "scripted_1", **({"stream": True} if ask.streamed else {})
+            )
+        if ask.path:
+            return client.files.content("scripted_1")
+        routes = {
+            "chat": lambda: client.chat.completions,
+            "completions": lambda: client.completions,
+            "responses": lambda: client.responses,
+            "anthropic": lambda: client.messages,
+        }
+        required = {
+            k: v
+            for k, v in ask.body.items()
+            if k in ("model", "messages", "prompt", "input", "max_tokens")
+        }
+        extra = {key: value for key, value in ask.body.items() if key not in required}
+        route: Any = routes[ask.api]()  # type: ignore[no-untyped-call]
+        return route.create(**required, stream=ask.streamed, extra_body=extra)

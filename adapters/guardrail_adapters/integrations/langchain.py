@@ -1,0 +1,111 @@
+"""Middleware for LangChain agents. Streamed tokens pass before it runs: for those, use `wrap`."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, BaseMessage
+
+from guardrail import Guard
+from guardrail.editing import thawed
+from guardrail.futures import Steps, awaited, wait
+from guardrail_adapters.clients.settings import OnBlock, Settings
+from guardrail_adapters.traffic.call import Call, OnDecision
+from guardrail_adapters.wire.base import Json, scrub_tokens
+from guardrail_adapters.wire.routes import CHAT
+
+_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
+
+
+class GuardrailMiddleware(AgentMiddleware[Any, Any]):
+    """Checks each model call: what goes in, tool results included, and what comes out."""
+
+    def __init__(
+        self, guard: Guard, *, on_block: OnBlock = "refusal", on_decision: OnDecision | None = None
+    ) -> None:
+        super().__init__()
+        self._settings = Settings(guard, on_block, on_decision)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        call = self._settings.begin(CHAT)
+        cleaned = wait(self._admit(call, request))
+        return wait(self._answer(call, handler(cleaned))) if cleaned else self._refusal(call)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        call = self._settings.begin(CHAT)
+        cleaned = await awaited(self._admit(call, request))
+        return (
+            await awaited(self._answer(call, await handler(cleaned)))
+            if cleaned
+            else self._refusal(call)
+        )
+
+    def _admit(self, call: Call, request: ModelRequest[Any]) -> Steps[ModelRequest[Any] | None]:
+        system = [request.system_message] if request.system_message else []
+        originals = [*system, *request.messages]
+        if not (yield from call.admit({"messages": list(map(_dump, originals))})):
+            return None
+        if not call.request_changed:
+            return request
+        cleaned = _restored(originals, call.body["messages"])
+        return request.override(
+            messages=cleaned[len(system) :], system_message=cleaned[0] if system else None
+        )
+
+    def _answer(self, call: Call, response: ModelResponse[Any]) -> Steps[ModelResponse[Any]]:
+        body = {"choices": [{"message": _dump(message)} for message in response.result]}
+        checked = yield from call.check_response(body)
+        if call.decision is not None and call.decision.blocked:
+            return self._refusal(call)
+        if not checked.changed:
+            return response
+        if response.structured_response is not None:
+            # The object was parsed from the text before it was redacted, so it cannot be passed on.
+            return ModelResponse(result=[AIMessage(self._settings.guard.policy.refusal)])
+        messages = [choice["message"] for choice in checked.body["choices"]]
+        return ModelResponse(result=_restored(response.result, messages))
+
+    def _refusal(self, call: Call) -> ModelResponse[Any]:
+        self._settings.raise_if_asked(call)
+        stopped = {"finish_reason": "content_filter"}
+        return ModelResponse(result=[AIMessage(call.refusal or "", response_metadata=stopped)])
+
+
+def _calls(message: BaseMessage) -> list[Json]:
+    return [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
+
+
+def _dump(message: BaseMessage) -> Json:
+    role = getattr(message, "role", None) or _ROLES.get(message.type, message.type)
+    calls = [{"name": call["name"] or "", "arguments": call["args"]} for call in _calls(message)]
+    extra = {key: value for key, value in message.additional_kwargs.items() if key != "tool_calls"}
+    plain: Json = thawed({**extra, "role": role, "content": message.content, "tool_calls": calls})
+    return plain
+
+
+def _restored(originals: Sequence[BaseMessage], cleaned: list[Json]) -> list[Any]:
+    messages = []
+    for original, plain in zip(originals, cleaned, strict=True):
+        extra = {key: plain[key] for key in original.additional_kwargs if key != "tool_calls"}
+        metadata = thawed(original.response_metadata)
+        scrub_tokens(metadata)
+        changes = {
+            "content": plain["content"],
+            "additional_kwargs": extra,
+            "response_metadata": metadata,
+        }
+        if isinstance(original, AIMessage):
+            pairs = zip(_calls(original), plain["tool_calls"], strict=True)
+            calls, valid = (
+                [old | {"args": new["arguments"]} for old, new in pairs],
+                len(original.tool_calls),
+            )
+            changes |= {"tool_calls": calls[:valid], "invalid_tool_calls": calls[valid:]}
+        messages.append(original.model_copy(update=changes))
+    return messages

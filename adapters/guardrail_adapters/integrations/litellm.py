@@ -1,0 +1,117 @@
+"""A guardrail for the LiteLLM proxy.
+
+It uses the call hooks, because they give the whole response and let a stream be redacted.
+"""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
+
+import litellm
+from fastapi import HTTPException
+from litellm.integrations.custom_guardrail import CustomGuardrail
+from litellm.types.guardrails import GuardrailEventHooks
+from litellm.types.llms.base import BaseLiteLLMOpenAIResponseObject
+
+from guardrail import Guard, InputError, OverloadedError
+from guardrail.futures import awaited
+from guardrail_adapters.clients.litellm_calls import build_chunk, dump, rebuilt, sent_part
+from guardrail_adapters.traffic.call import Call
+from guardrail_adapters.traffic.http import BodyGuard
+from guardrail_adapters.traffic.objects import ObjectStream
+from guardrail_adapters.wire.base import Format, Json
+from guardrail_adapters.wire.routes import ANTHROPIC, CHAT, COMPLETIONS, RESPONSES
+
+_WIRES: dict[str, Format] = {
+    "completion": CHAT,
+    "acompletion": CHAT,
+    "text_completion": COMPLETIONS,
+    "atext_completion": COMPLETIONS,
+    "responses": RESPONSES,
+    "aresponses": RESPONSES,
+    "anthropic_messages": ANTHROPIC,
+    "aanthropic_messages": ANTHROPIC,
+}
+
+
+class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
+    def __init__(self, guardrail_config: str | None = None, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.guard = Guard.from_file(guardrail_config) if guardrail_config else Guard()
+
+    async def async_pre_call_hook(
+        self, user_api_key_dict: Any, cache: Any, data: Json, call_type: Any
+    ) -> Json:
+        wire = _WIRES.get(getattr(call_type, "value", call_type))
+        call = Call(self.guard, wire or CHAT)
+        try:
+            admitted = await awaited(call.admit(sent_part(data), as_conversation=wire is not None))
+        except (InputError, OverloadedError) as error:
+            status = 429 if isinstance(error, OverloadedError) else 400
+            raise HTTPException(status, {"error": str(error)}) from None
+        if not admitted:
+            raise HTTPException(400, {"error": call.refusal, "code": "content_filter"})
+        data.update(call.body if call.request_changed else {})
+        return data
+
+    async def async_post_call_success_hook(
+        self, data: Json, user_api_key_dict: Any, response: Any
+    ) -> Any:
+        readable = isinstance(response, dict) or hasattr(response, "model_dump_json")
+        body = dump(response) if readable else {}
+        if body.keys().isdisjoint(("choices", "output", "content")):  # such as embeddings
+            return response
+        checked = await awaited(self._answering(data).check_response(body))
+        return rebuilt(response, checked.body) if checked.changed else response
+
+    async def async_post_call_streaming_iterator_hook(
+        self, user_api_key_dict: Any, response: Any, request_data: Json
+    ) -> AsyncGenerator[Any, None]:
+        chunks = aiter(response)
+        if self.should_run_guardrail(request_data, GuardrailEventHooks.post_call):
+            chunks = self._guarded(chunks, self._answering(request_data))
+        async for chunk in chunks:
+            yield chunk
+
+    async def _guarded(self, chunks: AsyncIterator[Any], call: Call) -> AsyncIterator[Any]:
+        first = await anext(chunks, None)
+        if first is None:
+            return
+        again = _with_first(first, chunks)
+        if isinstance(first, bytes | str):  # Anthropic's events come as they were on the wire
+            guarded = _over_bytes(BodyGuard(call), again)
+        else:
+            guarded = ObjectStream(call, dump, _build, lambda _: None).over_async(again)
+        async for chunk in guarded:
+            yield chunk
+
+    def _answering(self, data: Json) -> Call:
+        body = sent_part(data)
+        call = Call(
+            self.guard,
+            CHAT if "messages" in body else COMPLETIONS if "prompt" in body else RESPONSES,
+        )
+        call.assume(body)
+        return call
+
+
+def _build(data: Json) -> Any:
+    if data.get("object") == "text_completion":
+        return litellm.TextCompletionResponse(**data)
+    return build_chunk(data) if "choices" in data else BaseLiteLLMOpenAIResponseObject(**data)
+
+
+async def _with_first(first: Any, rest: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    yield first
+    async for chunk in rest:
+        yield chunk
+
+
+async def _over_bytes(body: BodyGuard, chunks: AsyncIterator[bytes | str]) -> AsyncIterator[bytes]:
+    async for chunk in chunks:
+        await awaited(body.feed(chunk.encode() if isinstance(chunk, str) else chunk))
+        if body.has_output:
+            yield body.take()
+        if body.has_read_enough:
+            break
+    await awaited(body.finish())
+    yield body.take()

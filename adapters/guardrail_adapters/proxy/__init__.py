@@ -1,0 +1,1 @@
+"""`guardrail serve`: the guard in front of an upstream API."""

@@ -1,0 +1,146 @@
+"""Sending one request upstream, and its checked response back."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+from aiohttp import web
+
+from guardrail.futures import awaited
+from guardrail_adapters.proxy.upstreams import returned_headers
+from guardrail_adapters.traffic import http
+from guardrail_adapters.traffic.call import Call
+
+Send = Callable[[], Awaitable[aiohttp.ClientResponse]]
+
+_KEEP_ALIVE_SECONDS = 15
+_MAX_ERROR_BYTES = 1_000_000
+
+
+def respond(reply: http.Reply, call: Call | None = None) -> web.Response:
+    headers = reply.headers() | (http.decision_headers(call) if call else {})
+    return web.Response(status=reply.status, body=reply.body, headers=headers)
+
+
+async def send_beside_check(send: Send, call: Call) -> aiohttp.ClientResponse | None:
+    """Call the upstream while the models read the request. None if they block it."""
+    sending = asyncio.ensure_future(send())
+    try:
+        if await awaited(call.judge_request()):
+            return await sending
+    except BaseException:
+        _abandon(sending)
+        raise
+    _abandon(sending)
+    return None
+
+
+def _abandon(sending: asyncio.Future[aiohttp.ClientResponse]) -> None:
+    def close(done: asyncio.Future[aiohttp.ClientResponse]) -> None:
+        if not done.cancelled() and done.exception() is None:
+            done.result().close()
+
+    sending.cancel()
+    sending.add_done_callback(close)
+
+
+async def pass_error(upstream: aiohttp.ClientResponse, call: Call) -> web.Response:
+    if upstream.status < 400:  # a client that followed it would go round the guard
+        message = "The upstream redirected; configure its final URL."
+        return respond(http.error_reply(call.wire, 502, "upstream_redirect", message), call)
+    body = bytearray()
+    while len(body) < _MAX_ERROR_BYTES and (chunk := await upstream.content.readany()):
+        body += chunk
+    headers = returned_headers(upstream.headers)
+    headers.update(http.decision_headers(call))
+    if withheld := await awaited(http.screen_error(call, upstream.status, bytes(body))):
+        body[:], headers["content-type"] = withheld.body, withheld.content_type
+    return web.Response(status=upstream.status, body=bytes(body), headers=headers)
+
+
+async def pass_unchecked(
+    request: web.BaseRequest, upstream: aiohttp.ClientResponse
+) -> web.StreamResponse:
+    response = web.StreamResponse(
+        status=upstream.status, headers=returned_headers(upstream.headers)
+    )
+    await response.prepare(request)
+    try:
+        async for chunk in upstream.content.iter_any():
+            await response.write(chunk)
+    except (aiohttp.ClientError, OSError):
+        _break_off(request)
+    return response
+
+
+async def pass_checked(
+    request: web.BaseRequest, upstream: aiohttp.ClientResponse, call: Call
+) -> web.StreamResponse:
+    body, loop = http.BodyGuard(call), asyncio.get_running_loop()
+    headers = returned_headers(upstream.headers)
+    response: web.StreamResponse | None = None
+    written_at = loop.time()
+    while not (body.has_read_enough or body.ended or upstream.content.at_eof()):
+        try:
+            chunk = await _read(upstream, body)
+        except (aiohttp.ClientError, OSError) as error:
+            if not body.is_stream:
+                raise
+            body.broken_by = None if body.blocked else error
+            break
+        await awaited(body.feed(chunk))
+        # A held stream still shows signs of life, so that nothing on the way times it out.
+        silent = body.is_stream and loop.time() - written_at > _KEEP_ALIVE_SECONDS
+        whole = body.ended or body.blocked or upstream.content.at_eof()
+        if response is None and not whole and (body.started or silent):
+            headers.update(http.decision_headers(call, pending=True))
+            response = web.StreamResponse(status=upstream.status, headers=headers)
+            await response.prepare(request)
+        if response is not None and (output := body.take() or b": keep-alive\n\n" * silent):
+            await response.write(output)
+            written_at = loop.time()
+    if body.has_read_enough:
+        upstream.release()  # this hangs up, unless the body has come to its end
+    await awaited(body.finish())
+    if response is None:
+        if body.replacement is not None:
+            return respond(body.replacement, call)
+        headers.update(http.decision_headers(call))
+        if body.broken_by is None:
+            await _let_finish(upstream)
+            return web.Response(status=upstream.status, body=body.take(), headers=headers)
+        response = web.StreamResponse(status=upstream.status, headers=headers)
+        await response.prepare(request)
+    await response.write(body.take())
+    if body.broken_by is not None:
+        _break_off(request)
+    await _let_finish(upstream)
+    return response
+
+
+async def _read(upstream: aiohttp.ClientResponse, body: http.BodyGuard) -> bytes:
+    if ready := upstream.content.read_nowait():
+        return ready
+    patience = http.USAGE_GRACE_SECONDS if body.blocked else _KEEP_ALIVE_SECONDS
+    try:
+        async with asyncio.timeout(patience) as timeout:
+            return await upstream.content.readany()
+    except TimeoutError:
+        if timeout.expired():
+            return b""
+        raise
+
+
+async def _let_finish(upstream: aiohttp.ClientResponse) -> None:
+    """The body's end follows its last event closely, and reading it keeps the connection."""
+    if not upstream.content.at_eof() and not upstream.closed:
+        with contextlib.suppress(aiohttp.ClientError, OSError):
+            async with asyncio.timeout(0.05):
+                await upstream.content.readany()
+
+
+def _break_off(request: web.BaseRequest) -> None:
+    """Pass a broken stream on as broken, so that it is not taken for a whole one."""
+    if request.transport is not None:
+        request.transport.close()

@@ -1,0 +1,167 @@
+"""One guarded call: its request, then its response or its stream."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from guardrail import Decision, Guard, InputError
+from guardrail.cascade import Findings
+from guardrail.draft import new_id
+from guardrail.editing import redact
+from guardrail.exchange import Exchange
+from guardrail.futures import Steps
+from guardrail.guard import cascade_of
+from guardrail.messages import Message
+from guardrail_adapters.traffic.relay import Relay
+from guardrail_adapters.wire.base import (
+    Event,
+    Format,
+    Json,
+    Request,
+    scrub_tokens,
+    settings_message,
+)
+from guardrail_adapters.wire.routes import format_of
+from guardrail_policies.evaluation import STRICTNESS
+
+OnDecision = Callable[[Decision], object]
+
+_NO_REQUEST = Exchange.of([], is_response=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    body: Json
+    changed: bool
+    refusal: str | None
+    """Set when every choice was blocked."""
+
+
+class Call:
+    """Every decision of a call has the call's id."""
+
+    def __init__(
+        self,
+        guard: Guard,
+        wire: Format,
+        as_error: bool = False,
+        on_decision: OnDecision | None = None,
+    ) -> None:
+        self._guard, self._cascade = guard, cascade_of(guard)
+        self.wire, self.as_error, self._on_decision = wire, as_error, on_decision
+        self.id = new_id()
+        self.decision: Decision | None = None
+        """The strictest so far; of equals, the latest."""
+        self.body: Json = {}
+        self.request = Request([])
+        self.request_changed = False
+        self._exchange = _NO_REQUEST
+        self._findings: Findings = ()
+
+    @property
+    def refusal(self) -> str | None:
+        return self.decision.refusal if self.decision else None
+
+    @property
+    def has_models(self) -> bool:
+        return self._cascade.encoder is not None or self._cascade.panel is not None
+
+    def screen(self, body: object, as_conversation: bool = True) -> Steps[bool]:
+        """Run the rules on a request and redact it in place. False if it must not be sent."""
+        if not isinstance(body, dict):
+            raise InputError("the body must be a JSON object")
+        self.body = body
+        self._read(as_conversation)
+        self._findings = yield from self._cascade.scan(self._exchange)
+        if not self._findings:
+            return True
+        outcome = self._cascade.by_rules(self._findings)
+        if outcome.action == "block":
+            return (yield from self.judge_request())
+        if outcome.redactions:
+            redact(body, self._exchange, outcome.redactions)
+            self.request_changed = True
+            self._read(as_conversation)
+        return True
+
+    def judge_request(self) -> Steps[bool]:
+        """The models' verdict on the screened request. False if it is blocked."""
+        # The judges see the whole conversation with the response, so its length alone
+        # does not send the request to them as well.
+        exchange = self._exchange
+        if exchange.context.multi_turn:
+            exchange = replace(exchange, context=replace(exchange.context, multi_turn=False))
+        decision = yield from self._cascade.check(exchange, findings=self._findings)
+        return not self.record(decision).blocked
+
+    def admit(self, body: object, as_conversation: bool = True) -> Steps[bool]:
+        screened = yield from self.screen(body, as_conversation)
+        return screened and (yield from self.judge_request())
+
+    def assume(self, body: Json) -> None:
+        """Take a request as the context of a response, without checking it."""
+        self.body = body
+        self._read(as_conversation=True)
+
+    def check_response(self, body: object) -> Steps[Checked]:
+        """Redact a whole response in place, or replace its blocked choices."""
+        if not isinstance(body, dict):
+            raise InputError("the body is not a JSON object")
+        wire = format_of(body, self.wire)
+        exchanges = [self._exchange.answered_by(message) for message in wire.read_response(body)]
+        refusals: dict[int, str] = {}
+        changed = False
+        for position, exchange in enumerate(exchanges):
+            decision = self.record((yield from self._cascade.check(exchange, admitted=True)))
+            if decision.blocked:
+                refusals[position] = decision.refusal or ""
+            elif decision.redactions:
+                redact(body, exchange, decision.redactions)
+                scrub_tokens(body["choices"][position] if body.get("choices") else body)
+                changed = True
+        if refusals:
+            body = wire.refuse(body, refusals, len(exchanges))
+        return Checked(
+            body,
+            changed or bool(refusals),
+            refusals[0] if len(refusals) == len(exchanges) else None,
+        )
+
+    def has_findings(self, message: Message) -> Steps[bool]:
+        findings = yield from self._cascade.scan(self._exchange.answered_by(message, False))
+        return bool(findings) and self._cascade.by_rules(findings).action in ("redact", "block")
+
+    def relay(self) -> Relay:
+        choices = self.request.choices
+        return Relay(self._cascade, self._exchange, self.wire, self.body, choices, self.as_error)
+
+    def refused_response(self) -> Json:
+        choices = self.request.choices
+        refusals = dict.fromkeys(range(choices), self.refusal or "")
+        return self.wire.refuse({"model": self.body.get("model")}, refusals, choices)
+
+    def refused_stream(self) -> list[Event]:
+        stream, events = self.wire.stream(self.body), []
+        for choice in range(self.request.choices):
+            events += stream.refusal(choice, self.refusal or "")
+        for event in events:
+            if "item" in event.data:
+                stream.sent(event.data)
+        return events + stream.ending()
+
+    def record(self, decision: Decision) -> Decision:
+        decision = decision.model_copy(update={"id": self.id})
+        if not self.decision or STRICTNESS[decision.action] >= STRICTNESS[self.decision.action]:
+            self.decision = decision
+        if self._on_decision is not None:
+            self._on_decision(decision)
+        return decision
+
+    def _read(self, as_conversation: bool) -> None:
+        body = self.body
+        request = (
+            self.wire.read_request(body) if as_conversation else Request(settings_message(body, ()))
+        )
+        self.request, self._exchange = (
+            request,
+            Exchange.of(request.messages, False, request.continued),
+        )

@@ -1,0 +1,198 @@
+"""A guarded call in bytes: the upstream's body goes in, and what may be sent comes out."""
+
+import time
+from dataclasses import dataclass
+
+from guardrail import InputError, InputTooLargeError, OverloadedError
+from guardrail.futures import Steps
+from guardrail.messages import MessageReader
+from guardrail_adapters.traffic.call import Call
+from guardrail_adapters.traffic.relay import Relay
+from guardrail_adapters.wire import sse
+from guardrail_adapters.wire.base import Event, Format, dump_json, parse_json
+
+JSON, EVENTS = "application/json", "text/event-stream"
+MAX_RESPONSE_BYTES = 128_000_000
+USAGE_GRACE_SECONDS = 0.2
+"""How long a blocked stream is still read, in case its usage is about to arrive."""
+_USAGE_GRACE_BYTES = 256_000
+_ERROR_KINDS = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A whole response that we wrote."""
+
+    status: int
+    body: bytes
+    content_type: str = JSON
+
+    def headers(self) -> dict[str, str]:
+        headers = {"content-type": self.content_type}
+        if self.status == 429:
+            return headers | {"retry-after": "1"}
+        return headers | ({"x-should-retry": "false"} if self.status >= 400 else {})
+
+
+def error_reply(wire: Format, status: int, code: str, message: str) -> Reply:
+    kind = _ERROR_KINDS.get(status, "invalid_request_error" if status < 500 else "api_error")
+    return Reply(status, dump_json(wire.error(kind, code, message)))
+
+
+def rejection(wire: Format, error: InputError | OverloadedError) -> Reply:
+    if isinstance(error, OverloadedError):
+        return error_reply(wire, 429, "overloaded", str(error))
+    too_large = isinstance(error, InputTooLargeError)
+    return error_reply(
+        wire, *((413, "too_large") if too_large else (400, "bad_request")), str(error)
+    )
+
+
+def refusal_reply(call: Call, as_error: bool) -> Reply:
+    """The answer to a request that was blocked."""
+    if as_error:
+        return error_reply(call.wire, 400, "content_filter", call.refusal or "")
+    if call.body.get("stream"):
+        return Reply(200, b"".join(map(sse.encode, call.refused_stream())), EVENTS)
+    return Reply(200, dump_json(call.refused_response()))
+
+
+def decision_headers(call: Call, pending: bool = False) -> dict[str, str]:
+    action = "pending" if pending else call.decision.action if call.decision else "allow"
+    return {"x-guardrail-id": call.id, "x-guardrail-action": action}
+
+
+def screen_error(call: Call, status: int, body: bytes) -> Steps[Reply | None]:
+    """None if the upstream's error may pass as it came. Some quote what the model wrote."""
+    reader = MessageReader("assistant")
+    try:
+        reader.read_unknown((), parse_json(body))
+    except InputError:
+        reader.read_unknown(("body",), body.decode(errors="replace"))
+    try:
+        if not (yield from call.has_findings(reader.finish(()))):
+            return None
+    except InputTooLargeError:
+        pass
+    message = "The upstream's error held text that the policy does not allow."
+    return error_reply(call.wire, status, "upstream_error_withheld", message)
+
+
+class BodyGuard:
+    """Checks a successful body as whatever it turns out to be, whatever was asked for.
+
+    Output gathers until `started`, so that until then the status and headers can still say
+    what was decided.
+    """
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._held = bytearray()
+        self._output: list[bytes] = []
+        self._events = sse.EventReader()
+        self._relay: Relay | None = None
+        self._is_whole = False
+        self._bytes = 0
+        self._blocked_at: tuple[float, int] | None = None
+        self.finished = False
+        self.broken_by: Exception | None = None
+        """Set by the reader when the connection failed before the stream's end."""
+        self.replacement: Reply | None = None
+        """Once finished: what to send in place of the upstream's response, if not yet started."""
+
+    @property
+    def is_stream(self) -> bool:
+        return self._relay is not None
+
+    @property
+    def started(self) -> bool:
+        return self._relay is not None and self._relay.spoke
+
+    @property
+    def blocked(self) -> bool:
+        return self._blocked_at is not None
+
+    @property
+    def has_read_enough(self) -> bool:
+        if self._blocked_at is not None and self._relay is not None:
+            since, size = self._blocked_at
+            late = time.monotonic() - since > USAGE_GRACE_SECONDS
+            return late or self._relay.ended or self._bytes - size > _USAGE_GRACE_BYTES
+        return self._bytes > MAX_RESPONSE_BYTES
+
+    @property
+    def ended(self) -> bool:
+        """The stream's last event has come, so the decision need not wait for the connection."""
+        return self._relay is not None and self._relay.ended
+
+    @property
+    def has_output(self) -> bool:
+        return bool(self._output)
+
+    def take(self) -> bytes:
+        output, self._output = b"".join(self._output), []
+        return output
+
+    def feed(self, data: bytes) -> Steps[None]:
+        self._bytes += len(data)
+        if self._relay is None:
+            self._held += data
+            verdict = False if self._is_whole else sse.is_event_stream(bytes(self._held[:4096]))
+            self._is_whole = verdict is False
+            if not verdict:
+                return
+            self._relay, data = self._call.relay(), bytes(self._held)
+            self._held.clear()
+        yield from self._relay_events(self._relay, self._events.feed(data))
+
+    def finish(self) -> Steps[None]:
+        too_large = f"past the limit of {MAX_RESPONSE_BYTES:,} bytes" * (
+            self._bytes > MAX_RESPONSE_BYTES
+        )
+        relay, call = self._relay, self._call
+        if relay is None:
+            yield from self._check_whole(too_large)
+        else:
+            if too_large:
+                self._send(relay.refuse(too_large))
+            yield from self._relay_events(relay, self._events.rest())
+            self._send((yield from relay.finish()))
+            for decision in relay.decisions():
+                call.record(decision)
+            if relay.all_blocked and call.as_error:
+                self.replacement = refusal_reply(call, as_error=True)
+        self.finished = True
+
+    def _relay_events(self, relay: Relay, raw_events: list[bytes]) -> Steps[None]:
+        for raw in raw_events:
+            try:
+                event = sse.decode(raw)
+            except InputError as error:
+                self._send(relay.refuse(str(error)))
+            else:
+                self._send((yield from relay.feed(event)))
+        if relay.all_blocked and self._blocked_at is None:
+            self._blocked_at = time.monotonic(), self._bytes
+
+    def _send(self, events: list[Event]) -> None:
+        self._output += map(sse.encode, events)
+
+    def _check_whole(self, too_large: str) -> Steps[None]:
+        call, raw = self._call, bytes(self._held)
+        try:
+            if too_large:
+                raise InputTooLargeError(too_large)
+            checked = (yield from call.check_response(parse_json(raw))) if raw.strip() else None
+        except InputError as error:
+            message = f"The upstream's response cannot be checked: {error}"
+            self.replacement = error_reply(call.wire, 502, "unreadable_response", message)
+            return
+        if checked and checked.refusal is not None and call.as_error:
+            self.replacement = refusal_reply(call, as_error=True)
+        self._output.append(dump_json(checked.body) if checked and checked.changed else raw)

@@ -1,0 +1,85 @@
+"""A guarded stream of objects, for callers that have parsed it already."""
+
+import inspect
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
+from typing import Any
+
+from guardrail.futures import Steps, awaited, wait
+from guardrail_adapters.traffic.call import Call
+from guardrail_adapters.traffic.http import USAGE_GRACE_SECONDS
+from guardrail_adapters.wire.base import Event, Json
+
+
+class ObjectStream:
+    """An object that needs no change is passed on itself; any other is rebuilt from its data."""
+
+    def __init__(
+        self,
+        call: Call,
+        dump: Callable[[Any], Json],
+        build: Callable[[Json], Any],
+        on_blocked: Callable[[Call], None],
+    ) -> None:
+        self._call, self._relay = call, call.relay()
+        self._dump, self._build, self._on_blocked = dump, build, on_blocked
+        self._blocked_at: float | None = None
+
+    def over(self, source: Iterable[Any]) -> Iterator[Any]:
+        try:
+            for chunk in source:
+                yield from wait(self._feed(chunk))
+                if self._has_read_enough():
+                    break
+        finally:
+            for closable in _closables(source, "close"):
+                closable()
+        yield from wait(self._finish())
+
+    async def over_async(self, source: AsyncIterable[Any]) -> AsyncIterator[Any]:
+        try:
+            async for chunk in source:
+                for passed in await awaited(self._feed(chunk)):
+                    yield passed
+                if self._has_read_enough():
+                    break
+        finally:
+            for closable in _closables(source, "aclose"):
+                if inspect.isawaitable(closing := closable()):
+                    await closing
+        for passed in await awaited(self._finish()):
+            yield passed
+
+    def _has_read_enough(self) -> bool:
+        if self._blocked_at is None and self._relay.all_blocked:
+            self._blocked_at = time.monotonic()
+        if self._blocked_at is None:
+            return False
+        awaits_usage = self._call.body.get("stream_options") and not self._relay.ended
+        return not awaits_usage or time.monotonic() - self._blocked_at > USAGE_GRACE_SECONDS
+
+    def _feed(self, chunk: Any) -> Steps[list[Any]]:
+        return self._objects(
+            (yield from self._relay.feed(Event(self._dump(chunk), raw=b"", source=chunk)))
+        )
+
+    def _finish(self) -> Steps[list[Any]]:
+        events = yield from self._relay.finish()
+        for decision in self._relay.decisions():
+            self._call.record(decision)
+        if self._relay.all_blocked:
+            self._on_blocked(self._call)
+        return self._objects(events)
+
+    def _objects(self, events: list[Event]) -> list[Any]:
+        return [
+            self._build(event.data) if event.raw is None else event.source
+            for event in events
+            if isinstance(event.data, dict)
+        ]
+
+
+def _closables(source: object, name: str) -> list[Callable[[], Any]]:
+    """Closing a stream is what hangs up on its upstream. LiteLLM keeps that one level down."""
+    holders = (source, getattr(source, "completion_stream", None))
+    return [getattr(holder, name) for holder in holders if hasattr(holder, name)][:1]

@@ -1,0 +1,279 @@
+"""Holds a stream's events in order, and lets each go once all its text has passed."""
+
+from collections import deque
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+
+from guardrail.cascade import Cascade
+from guardrail.decision import Decision
+from guardrail.editing import edits_by_part, put
+from guardrail.errors import InputError
+from guardrail.exchange import Exchange
+from guardrail.futures import Steps
+from guardrail.parts import Field, Part
+from guardrail.stream.channel import Channel
+from guardrail.stream.gate import StreamGate
+from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece, scrub_tokens
+from guardrail_adapters.wire.routes import format_of
+from guardrail_adapters.wire.sse import DONE
+
+_MOST_TEXTS = 10_000
+
+Spans = list[tuple[int, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class _Claim:
+    """A place in an event that holds these spans of a channel."""
+
+    choice: int
+    channel: Channel
+    spans: Spans
+    field: Field
+
+
+@dataclass(slots=True)
+class _Waiting:
+    event: Event | None
+    choices: list[int]
+    claims: list[_Claim] = field(default_factory=list)
+    closing: bool = False
+    refuses: list[int] = field(default_factory=list)
+    """The choices whose refusal goes out right after this event."""
+
+
+class Relay:
+    def __init__(
+        self,
+        cascade: Cascade,
+        request: Exchange,
+        wire: Format,
+        body: Json,
+        choices: int,
+        as_error: bool,
+    ) -> None:
+        self._cascade, self._request, self._body = cascade, request, body
+        self._wire, self._stream, self._recognised = wire, wire.stream(body), False
+        self._as_error = as_error
+        self._gates: dict[int, StreamGate] = {}
+        for choice in range(choices):
+            self._gate(choice)
+        self._slots: dict[tuple[int, Hashable], tuple[Channel, Spans]] = {}
+        self._waiting: deque[_Waiting] = deque()
+        self._refused: set[int] = set()
+        self._decided = False
+        self.spoke = False
+        """Some of the model's text has been let go."""
+        self.ended = False
+        """The upstream has sent its last event."""
+
+    @property
+    def all_blocked(self) -> bool:
+        return len(self._refused) == len(self._gates)
+
+    def decisions(self) -> list[Decision]:
+        return [gate.decision for _, gate in sorted(self._gates.items()) if gate.decision]
+
+    def feed(self, event: Event) -> Steps[list[Event]]:
+        """Take one event, and return those that may now be sent."""
+        try:
+            parsed = self._parse(event)
+            self.ended |= parsed.last
+            if self.all_blocked:  # it was read only for its usage
+                return []
+            waiting = _Waiting(event, parsed.choices, closing=parsed.closing)
+            for choice in parsed.choices:
+                self._gate(choice)
+            for choice in self._refused.intersection(parsed.choices):
+                self._remove(waiting, choice)
+            for piece in parsed.pieces:
+                if piece.choice not in self._refused:
+                    yield from self._take(piece, event, waiting)
+        except InputError as error:
+            return self.refuse(str(error))
+        self._waiting.append(waiting)
+        return self._release(culprit=waiting)
+
+    def refuse(self, reason: str) -> list[Event]:
+        """End a stream that cannot be read."""
+        for gate in self._gates.values():
+            gate.refuse(reason)
+        return self._release()
+
+    def finish(self) -> Steps[list[Event]]:
+        """Decide on the whole of each choice, and return the rest of the stream."""
+        for gate in self._gates.values():
+            yield from gate.finish()
+        self._decided = True
+        events = self._release()
+        if not self.all_blocked:
+            return events
+        if self._as_error:
+            return [
+                *events,
+                self._wire.error_event("content_filter", self.decisions()[0].refusal or ""),
+            ]
+        return events + self._stream.ending()
+
+    def _gate(self, choice: int) -> StreamGate:
+        if choice not in self._gates:
+            if len(self._gates) >= _MOST_TEXTS:
+                raise InputError(f"more than {_MOST_TEXTS:,} choices")
+            self._gates[choice] = StreamGate(self._cascade, self._request, f"choices[{choice}]")
+        return self._gates[choice]
+
+    def _parse(self, event: Event) -> Parsed:
+        data = event.data
+        if isinstance(data, dict):
+            if not self._recognised and (found := format_of(data, self._wire)) is not self._wire:
+                self._wire, self._stream = found, found.stream(self._body)
+            self._recognised = True
+            parsed = self._stream.parse(data)
+        else:
+            done = data is not None and data.strip() == DONE
+            parsed = Parsed(closing=done, last=done)
+            if data and not done:
+                parsed.pieces.append(Piece("delta", _line_part("data", data), 0, "data", "data"))
+                parsed.choices = [0]
+        if event.extra:
+            parsed.pieces.append(Piece("note", _line_part("extra", event.extra), None))
+        if event.name and not (isinstance(data, dict) and event.name == data.get("type")):
+            parsed.pieces.append(Piece("note", _line_part("name", event.name), None))
+        return parsed
+
+    def _take(self, piece: Piece, event: Event, waiting: _Waiting) -> Steps[None]:
+        if piece.mode == "note":
+            owners = self._gates.values() if piece.choice is None else [self._gate(piece.choice)]
+            for gate in [gate for gate in owners if gate.decision is None]:
+                for edits in edits_by_part((yield from gate.check_note(piece.part))).values():
+                    for path, value in piece.part.edited(edits):
+                        _write(event, path, value)
+                if gate.blocked:
+                    waiting.closing = True
+            return
+        choice, own = piece.choice or 0, piece.part.fields[0]
+        gate, text = self._gate(choice), own.raw
+        channel, spans = self._slot(choice, piece)
+        if piece.mode == "whole":
+            known = "".join(channel.read(*span) for span in spans)
+            if not text.startswith(known):  # it does not repeat what was streamed
+                apart = replace(piece, channel=(piece.slot, text), slot=(piece.slot, text))
+                return (yield from self._take(apart, event, waiting))
+            text = text[len(known) :]
+        added = [gate.append(channel, text)] if text else []
+        if added and spans and spans[-1][1] == added[0][0]:
+            spans[-1] = spans[-1][0], added[0][1]
+        else:
+            spans += added
+        if claimed := list(spans) if piece.mode == "whole" else added:
+            waiting.claims.append(_Claim(choice, channel, claimed, own))
+        yield from gate.advance(channel)
+
+    def _slot(self, choice: int, piece: Piece) -> tuple[Channel, Spans]:
+        if (choice, piece.slot) not in self._slots:
+            if len(self._slots) >= _MOST_TEXTS:
+                raise InputError(f"more than {_MOST_TEXTS:,} separate texts")
+            self._slots[choice, piece.slot] = (
+                self._gate(choice).channel(piece.channel, piece.part),
+                [],
+            )
+        return self._slots[choice, piece.slot]
+
+    def _release(self, culprit: _Waiting | None = None) -> list[Event]:
+        newly = [c for c, gate in self._gates.items() if gate.blocked and c not in self._refused]
+        if culprit is not None and newly and not culprit.choices:
+            culprit.event = None
+        for choice in newly:
+            self._cut(choice)
+        events: list[Event] = []
+        while self._waiting and self._is_ready(self._waiting[0]):
+            waiting = self._waiting.popleft()
+            self._emit(self._rendered(waiting), events)
+            for choice in [] if self._as_error and self.all_blocked else waiting.refuses:
+                text = (self._gates[choice].decision or self.decisions()[0]).refusal or ""
+                self._emit(self._stream.refusal(choice, text), events)
+        return events
+
+    def _emit(self, new: list[Event], events: list[Event]) -> None:
+        for event in new:
+            if isinstance(event.data, dict):
+                self._stream.sent(event.data)
+        events += new
+
+    def _is_ready(self, waiting: _Waiting) -> bool:
+        if self._decided or self.all_blocked or waiting.event is None:
+            return True
+        return not waiting.closing and all(
+            claim.choice in self._refused or claim.spans[-1][1] <= claim.channel.released
+            for claim in waiting.claims
+        )
+
+    def _cut(self, choice: int) -> None:
+        """Keep what was released of a blocked choice, and put its refusal in place of the rest."""
+        self._refused.add(choice)
+        cut = False
+        for waiting in self._waiting:
+            if not waiting.choices and waiting.closing and self.all_blocked:
+                waiting.event = None
+            if choice not in waiting.choices:
+                continue
+            own = [claim for claim in waiting.claims if claim.choice == choice]
+            if (
+                not cut
+                and not waiting.closing
+                and all(c.spans[-1][1] <= c.channel.released for c in own)
+            ):
+                continue
+            trimmable = own and all(c.spans[0][0] < c.channel.released for c in own)
+            if cut or waiting.closing or not trimmable:
+                self._remove(waiting, choice)
+            if not cut:
+                waiting.refuses.append(choice)
+            cut = True
+        if not cut:
+            self._waiting.append(_Waiting(None, [], refuses=[choice]))
+
+    def _remove(self, waiting: _Waiting, choice: int) -> None:
+        event = waiting.event
+        waiting.claims = [claim for claim in waiting.claims if claim.choice != choice]
+        if event is not None:
+            event.raw = None
+            if not isinstance(event.data, dict) or self._stream.without(event.data, choice) is None:
+                waiting.event = None
+
+    def _rendered(self, waiting: _Waiting) -> list[Event]:
+        event = waiting.event
+        if event is None or (self.all_blocked and waiting.closing):
+            return []
+        for claim in waiting.claims:
+            self.spoke = True
+            channel = claim.channel
+            if (
+                channel.edits
+                or channel.rewritten is not None
+                or claim.spans[-1][1] > channel.released
+            ):
+                values = [channel.delivered(*span) for span in claim.spans]
+                value = values[0] if len(values) == 1 else "".join(map(str, values))
+                if value != claim.field.raw:
+                    _write(event, claim.field.path, value)
+        if isinstance(event.data, dict):
+            edited = any(self._gates[choice].edited for choice in waiting.choices)
+            if (edited or event.raw is None) and scrub_tokens(event.data):
+                event.raw = None
+            if event.raw is None and isinstance(event.data.get("choices"), list):
+                event.data["choices"] = [own for own in event.data["choices"] if own is not None]
+        return [event]
+
+
+def _line_part(attribute: str, text: str) -> Part:
+    """Text in an event's own lines, outside any JSON."""
+    return Part.of(attribute, "response", [Field((-1, attribute), text)], rules_only=True)
+
+
+def _write(event: Event, path: tuple[str | int, ...], value: object) -> None:
+    event.raw = None
+    if path[0] == -1:
+        setattr(event, str(path[1]), value)
+    else:
+        put(event.data, path, value)

@@ -1,0 +1,1 @@
+"""Each API's requests, responses and streams, parsed in one place."""

@@ -1,0 +1,206 @@
+"""What a wire format provides."""
+
+import json
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from guardrail.draft import new_id
+from guardrail.errors import InputError
+from guardrail.exchange import refuse_unwieldy
+from guardrail.messages import Message, MessageReader
+from guardrail.parts import Field, Part, Path
+
+Json = dict[str, Any]
+
+# Below these sizes a document cannot be past a limit, so it need not be walked.
+_SURELY_WIELDY_BRACKETS, _SURELY_WIELDY_BYTES = 64, 500_000
+_TOKEN_ECHOES = ("logprobs", "token_ids")
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    messages: list[Message]
+    choices: int = 1
+    continued: bool = False
+    """Earlier turns exist that only the upstream holds."""
+    has_effects: bool = False
+    """The upstream may act or store something, so it is not called before the check ends."""
+
+
+@dataclass(slots=True)
+class Event:
+    """One server-sent event. `raw` is how it came, and is None once it has been changed."""
+
+    data: Any
+    name: str | None = None
+    raw: bytes | None = None
+    extra: str = ""
+    """Comments, and lines that are neither data nor a name."""
+    source: Any = None
+    """The object that it was read from, where it did not come as bytes."""
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """Text in an event: a `delta` to add, the `whole` of a slot so far, or a `note` on its own."""
+
+    mode: Literal["delta", "whole", "note"]
+    part: Part
+    choice: int | None = 0
+    """None where it belongs to no one choice."""
+    channel: Hashable = None
+    slot: Hashable = None
+
+
+@dataclass(slots=True)
+class Parsed:
+    pieces: list[Piece] = field(default_factory=list)
+    choices: list[int] = field(default_factory=list)
+    closing: bool = False
+    """It announces an end, so it waits for the final decision."""
+    last: bool = False
+
+
+class StreamFormat(ABC):
+    """Reads one stream, and remembers enough of it to end it early in good form."""
+
+    @abstractmethod
+    def parse(self, data: Json) -> Parsed: ...
+
+    @abstractmethod
+    def sent(self, data: Json) -> None:
+        """Note an event that the client has been sent."""
+
+    @abstractmethod
+    def refusal(self, choice: int, text: str) -> list[Event]: ...
+
+    @abstractmethod
+    def ending(self) -> list[Event]:
+        """The last events of a stream whose every choice was refused."""
+
+    def without(self, data: Json, choice: int) -> Json | None:
+        """The event less one choice, or None if nothing is left."""
+        return None
+
+
+class Format(ABC):
+    @abstractmethod
+    def read_request(self, body: Json) -> Request: ...
+
+    @abstractmethod
+    def read_response(self, body: Json) -> list[Message]:
+        """One message for each choice."""
+
+    @abstractmethod
+    def refuse(self, body: Json, refusals: dict[int, str], choices: int) -> Json:
+        """The response with these choices refused. `body` may hold no more than a model."""
+
+    @abstractmethod
+    def stream(self, request: Json) -> StreamFormat: ...
+
+    def error(self, kind: str, code: str, message: str) -> Json:
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+    def error_event(self, code: str, message: str) -> Event:
+        return Event(self.error("invalid_request_error", code, message))
+
+
+def parse_json(raw: bytes | str) -> Any:
+    try:
+        text = raw.decode("utf-8-sig", "surrogatepass") if isinstance(raw, bytes) else raw
+        document = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"the body is not valid JSON: {error.msg} (character {error.pos})"
+        ) from None
+    except InputError:
+        raise
+    except (ValueError, RecursionError):
+        raise InputError("the body is not UTF-8 JSON, or is nested too deeply") from None
+    if (
+        len(text) > _SURELY_WIELDY_BYTES
+        or text.count("{") + text.count("[") > _SURELY_WIELDY_BRACKETS
+    ):
+        refuse_unwieldy(document, "the body")
+    return document
+
+
+def unique_keys(pairs: list[tuple[str, Any]]) -> Json:
+    # With a repeated key, another parser could read the value that was not checked.
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise InputError("an object repeats a key")
+    return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
+
+
+def dump_json(document: Any) -> bytes:
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
+def settings_message(body: Json, known: tuple[str, ...]) -> list[Message]:
+    """Tool definitions, metadata and unknown fields go upstream too, so the rules read them."""
+    reader = MessageReader("system")
+    reader.read_unknown((), body, (*known, "model"))
+    message = reader.finish(())
+    return [message] if message.parts else []
+
+
+def fields_of(message: Message) -> Iterator[tuple[Part, Field]]:
+    """Every field of the message as a part of its own."""
+    for part in message.parts:
+        for own in part.fields:
+            if own.path and own.raw:
+                yield replace(part, fields=(own,), text=own.raw), own
+
+
+def is_unknown(part: Part) -> bool:
+    return part.rules_only and part.tool is None
+
+
+def notes_of(reader: MessageReader, path: Path = (), choice: int | None = 0) -> list[Piece]:
+    return [Piece("note", part, choice) for part in reader.finish(path).parts]
+
+
+def scrub_tokens(document: Any) -> bool:
+    """Empty the fields that spell a text out again, token by token. True if there were any."""
+    found = False
+    for holder in _objects_in(document):
+        for key in _TOKEN_ECHOES:
+            if holder.get(key):
+                holder[key], found = [] if isinstance(holder[key], list) else None, True
+    return found
+
+
+def _objects_in(value: Any) -> Iterator[Json]:
+    if isinstance(value, dict):
+        yield value
+        value = [item for key, item in value.items() if key not in ("input", "arguments")]
+    if isinstance(value, list):
+        for item in value:
+            yield from _objects_in(item)
+
+
+def counts_only(usage: Any) -> Any:
+    """Usage with no text in it."""
+    if not isinstance(usage, dict):
+        return usage if isinstance(usage, int | float) else None
+    return {k: counts_only(v) for k, v in usage.items() if not isinstance(v, str | list)}
+
+
+def identity(body: Json, prefix: str, created: str | None) -> Json:
+    """The id, model and time of a response that we write or finish ourselves."""
+    own = {"id": body.get("id") or prefix + new_id(), "model": body.get("model") or ""}
+    return own | ({created: body.get(created) or int(time.time())} if created else {})
+
+
+def index_of(holder: Json, key: str, default: int = 0) -> int:
+    value = holder.get(key)
+    if value is not None and not isinstance(value, int):
+        raise InputError(f"{key} must be a number")
+    return default if value is None else value

@@ -1,0 +1,256 @@
+"""OpenAI Responses."""
+
+from typing import Any
+
+from guardrail.draft import new_id
+from guardrail.editing import thawed
+from guardrail.messages import Message, MessageReader, items_of, malformed, read_message
+from guardrail.parts import Field, Part, Path
+from guardrail_adapters.wire import base
+from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece, Request, StreamFormat
+from guardrail_policies.evidence import Stage
+
+_ENVELOPE = ("output", "object", "model", "status", "service_tier", "previous_response_id")
+# A response repeats these from the request, so they are the client's text and not the model's.
+_ECHOED = (
+    "instructions", "tools", "tool_choice", "text", "metadata", "prompt", "user",
+    "safety_identifier", "prompt_cache_key",
+)  # fmt: skip
+_NAMED_CALLS = ("function_call", "custom_tool_call", "mcp_call", "mcp_approval_request")
+# For each kind of streamed text: its stage, its list in the item, and its key once whole.
+_STREAMED: dict[str, tuple[Stage, str | None, str]] = {
+    "response.output_text": ("response", "content", "text"),
+    "response.refusal": ("response", "content", "refusal"),
+    "response.reasoning_text": ("reasoning", "content", "text"),
+    "response.reasoning_summary_text": ("reasoning", "summary", "text"),
+    "response.function_call_arguments": ("tool_call", None, "arguments"),
+    "response.mcp_call_arguments": ("tool_call", None, "arguments"),
+    "response.custom_tool_call_input": ("tool_call", None, "input"),
+}
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+class Responses(Format):
+    def read_request(self, body: Json) -> Request:
+        messages = base.settings_message(body, ("input", "instructions", "previous_response_id"))
+        for key, role in (("instructions", "system"), ("input", "user")):
+            if isinstance(body.get(key), str):
+                reader = MessageReader("user" if role == "user" else "system")
+                reader.read_content((key,), body[key])
+                messages.append(reader.finish((key,)))
+            elif body.get(key) is not None:
+                messages += [_read_input(at, item) for at, item in items_of((key,), body[key])]
+        kinds = {
+            str(isinstance(t, dict) and t.get("type"))
+            for _, t in items_of(("tools",), body.get("tools") or [])
+        }
+        # A stored prompt may bring tools of its own.
+        keeps = any(body.get(key) for key in ("background", "conversation", "prompt", "store"))
+        return Request(
+            messages,
+            continued=bool(body.get("previous_response_id") or body.get("conversation")),
+            has_effects=keeps or not kinds <= {"function", "custom"},
+        )
+
+    def read_response(self, body: Json) -> list[Message]:
+        reader = MessageReader("assistant")
+        texts = [
+            text
+            for at, item in items_of(("output",), body.get("output") or [])
+            for text in _read_item(reader, at, item)
+        ]
+        if texts:  # clients show the text of all items as one
+            reader.add(("output",), "response", texts)
+        _read_envelope(reader, (), body)
+        return [reader.finish(())]
+
+    def refuse(self, body: Json, refusals: dict[int, str], choices: int) -> Json:
+        return _incomplete(body, [_text_item(refusals[0])])
+
+    def stream(self, request: Json) -> StreamFormat:
+        return _Stream(request)
+
+    def error_event(self, code: str, message: str) -> Event:
+        # The SDK raises only on an `error` key; the API's own error event has the rest.
+        error = self.error("invalid_request_error", code, message)
+        return Event({"type": "error", "code": code, "message": message, **error}, "error")
+
+
+def _read_input(path: Path, item: Any) -> Message:
+    if isinstance(item, dict) and "role" in item and item.get("type") in (None, "message"):
+        return read_message(item, path)
+    kind = str(item.get("type")) if isinstance(item, dict) else ""
+    by_model = kind == "reasoning" or kind.endswith("_call") or kind in _NAMED_CALLS
+    reader = MessageReader("assistant" if by_model else "tool")
+    if texts := _read_item(reader, path, item):
+        reader.add(path, reader.stage, texts)
+    return reader.finish(path)
+
+
+def _read_item(reader: MessageReader, path: Path, item: Any) -> list[Field]:
+    """Return the item's visible text, and file the rest with the reader."""
+    if not isinstance(item, dict):
+        raise malformed(path, "an object", item)
+    kind, known = str(item.get("type", "message")), ["status"]
+    texts: list[Field] = []
+    if kind in _NAMED_CALLS:
+        reader.read_tool_call(path, item)
+        return []
+    if kind in ("message", "reasoning"):
+        for key in ("content", "summary"):
+            known.append(key)
+            if isinstance(item.get(key), str):
+                texts.append(Field((*path, key), item[key]))
+            else:
+                blocks = items_of((*path, key), item.get(key) or [])
+                texts += filter(None, (reader.read_block(at, block) for at, block in blocks))
+    elif kind.endswith("_output") and isinstance(item.get("output"), str | list):
+        known.append("output")
+        reader.read_content((*path, "output"), item["output"], "tool_result")
+    elif kind.endswith("_call"):  # a built-in tool, known by its type
+        reader.name_tool(Field((*path, "type"), kind.removesuffix("_call")))
+        if kind == "image_generation_call":
+            known.append("result")
+            reader.skip((*path, "result"))
+    reader.read_unknown(path, item, known, "tool_call" if kind.endswith("_call") else None)
+    return texts
+
+
+def _read_envelope(reader: MessageReader, path: Path, body: Json) -> None:
+    reader.read_unknown(path, body, _ENVELOPE + _ECHOED)
+    reader.read_unknown(path, {key: body.get(key) for key in _ECHOED}, stage="request")
+
+
+def _text_item(text: str) -> Json:
+    content = [{"type": "output_text", "text": text, "annotations": [], "logprobs": []}]
+    shell = {"type": "message", "role": "assistant", "status": "completed"}
+    return {"id": f"msg_{new_id()}", **shell, "content": content}
+
+
+def _incomplete(body: Json, output: list[Json]) -> Json:
+    return base.identity(body, "resp_", "created_at") | {
+        "object": "response",
+        "status": "incomplete",
+        "incomplete_details": {"reason": "content_filter"},
+        "error": None,
+        "output": output,
+        "parallel_tool_calls": bool(body.get("parallel_tool_calls", True)),
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": base.counts_only(body.get("usage")),
+    }
+
+
+def _piece(mode: Any, part: Part, slot: Path) -> Piece:
+    """A slot is a text's place in the final `output`, which every event that repeats it shares."""
+    return Piece(mode, part, 0, slot if part.stage == "tool_call" else part.stage, slot)
+
+
+class _Stream(StreamFormat):
+    def __init__(self, request: Json) -> None:
+        self._response: Json = {"model": request.get("model")}
+        self._sequence = -1
+        self._started = False
+        self._items: dict[int, Json] = {}
+        self._unfinished: set[int] = set()
+        self._texts: dict[tuple[int, int], list[str]] = {}
+
+    def parse(self, data: Json) -> Parsed:
+        kind = str(data.get("type"))
+        family, _, step = kind.rpartition(".")
+        parsed = Parsed(choices=[0], closing=kind in _LAST_EVENTS, last=kind in _LAST_EVENTS)
+        rest, item = MessageReader("assistant", fragment=True), base.index_of(data, "output_index")
+        known = ""
+        if isinstance(response := data.get("response"), dict):
+            known, self._response = "response", self._response | response
+            _read_envelope(rest, (known,), response)
+            for at, own in items_of((known, "output"), response.get("output") or []):
+                parsed.pieces += _wholes(at, own, (at[-1],), is_item=True)
+        elif family == "response.output_item":
+            known = "item"
+            parsed.pieces += _wholes((known,), data.get(known), (item,), is_item=True)
+        elif family in ("response.content_part", "response.reasoning_summary_part"):
+            known, within = "part", "content" if family.endswith("content_part") else "summary"
+            slot = (item, within, base.index_of(data, f"{within}_index"))
+            parsed.pieces += _wholes((known,), data.get(known), slot, is_item=False)
+        elif family in _STREAMED:
+            stage, holder, key = _STREAMED[family]
+            place = (holder, base.index_of(data, f"{holder}_index")) if holder else ()
+            source = "delta" if step == "delta" else key
+            if isinstance(data.get(source), str):
+                known, own = source, Field((source,), data[source], is_json=key == "arguments")
+                part = Part(source, stage, (own,), own.raw)
+                mode = "delta" if step == "delta" else "whole"
+                parsed.pieces.append(_piece(mode, part, (item, *place, key)))
+        elif data.get("delta") is not None:
+            known, unknown = "delta", MessageReader("assistant")
+            if kind != "response.audio.delta":
+                unknown.read_unknown(
+                    (known,), data[known], stage="tool_call" if "_call" in kind else None
+                )
+            for part, own in base.fields_of(unknown.finish(())):
+                channel = (kind, item, own.path)
+                parsed.pieces.append(Piece("delta", part, 0, channel, channel))
+        rest.read_unknown((), data, (known,))
+        parsed.pieces += base.notes_of(rest)
+        return parsed
+
+    def sent(self, data: Json) -> None:
+        kind, item = data.get("type"), base.index_of(data, "output_index")
+        self._sequence = base.index_of(data, "sequence_number", self._sequence + 1)
+        self._started |= kind == "response.created"
+        if kind in ("response.output_item.added", "response.output_item.done"):
+            self._items[item] = thawed(data["item"])
+            (self._unfinished.add if kind.endswith("added") else self._unfinished.discard)(item)
+        elif kind == "response.output_text.delta":
+            slot = (item, base.index_of(data, "content_index"))
+            self._texts.setdefault(slot, []).append(str(data.get("delta")))
+
+    def refusal(self, choice: int, text: str) -> list[Event]:
+        self._response = _incomplete(self._response, [])
+        events = []
+        if not self._started:
+            opening = self._response | {"status": "in_progress", "incomplete_details": None}
+            events.append(self._event("created", response=opening))
+        for index in sorted(self._unfinished):
+            item = self._items[index] | {"status": "incomplete"}
+            texts = ["".join(t) for (own, _), t in sorted(self._texts.items()) if own == index]
+            if texts:
+                item["content"] = [_text_item(sent)["content"][0] for sent in texts]
+            events.append(self._event("output_item.done", output_index=index, item=item))
+        text = f"\n\n{text}" if self._texts else text
+        item, at = _text_item(text), {"output_index": max(self._items, default=-1) + 1}
+        part, within = item["content"][0], {**at, "item_id": item["id"], "content_index": 0}
+        return [
+            *events,
+            self._event(
+                "output_item.added", **at, item=item | {"status": "in_progress", "content": []}
+            ),
+            self._event("content_part.added", **within, part=part | {"text": ""}),
+            self._event("output_text.delta", **within, delta=text, logprobs=[]),
+            self._event("output_text.done", **within, text=text, logprobs=[]),
+            self._event("content_part.done", **within, part=part),
+            self._event("output_item.done", **at, item=item),
+        ]
+
+    def ending(self) -> list[Event]:
+        output = [self._items[index] for index in sorted(self._items)]
+        return [self._event("incomplete", response=_incomplete(self._response, output))]
+
+    def _event(self, step: str, **fields: Any) -> Event:
+        self._sequence += 1
+        kind = f"response.{step}"
+        return Event({"type": kind, "sequence_number": self._sequence, **fields}, kind)
+
+
+def _wholes(path: Path, value: Any, slot: Path, is_item: bool) -> list[Piece]:
+    reader = MessageReader("assistant", fragment=True)
+    texts = _read_item(reader, path, value) if is_item else [reader.read_block(path, value)]
+    for text in filter(None, texts):
+        reader.add(text.path, "response", [text])
+    return [
+        Piece("note", part)
+        if base.is_unknown(part)
+        else _piece("whole", part, (*slot, *own.path[len(path) :]))
+        for part, own in base.fields_of(reader.finish(path))
+    ]

@@ -1,0 +1,53 @@
+"""Writing redactions back into the document that an exchange was read from."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from guardrail.errors import InputError
+from guardrail.exchange import Exchange
+from guardrail.parts import Edit, Path
+from guardrail_policies.evidence import Redaction
+
+
+def edits_by_part(redactions: Iterable[Redaction]) -> dict[str, list[Edit]]:
+    """Redactions come sorted. Those that overlap become one edit."""
+    edits: dict[str, list[Edit]] = {}
+    for redaction in redactions:
+        own = edits.setdefault(redaction.part, [])
+        if own and redaction.start < own[-1][1]:
+            own[-1] = (own[-1][0], max(own[-1][1], redaction.end), own[-1][2])
+        else:
+            own.append((redaction.start, redaction.end, redaction.replacement))
+    return edits
+
+
+def redact(document: Any, exchange: Exchange, redactions: Iterable[Redaction]) -> None:
+    edits = edits_by_part(redactions)
+    parts = [part for part, _ in exchange.scanned() if part.name in edits]
+    if len(parts) < len(edits):
+        raise InputError("these are not the messages that this decision was made on")
+    # A signed block cannot be edited, so one in the history is dropped whole.
+    signed = [part for part in parts if part.stage == "reasoning" and not part.editable]
+    for part in parts:
+        for path, value in part.edited(edits[part.name]):
+            put(document, path, value)
+    for part in reversed(signed):
+        block = part.fields[0].path[:-1]
+        del value_at(document, block[:-1])[block[-1]]
+
+
+def value_at(document: Any, path: Path) -> Any:
+    for step in path:
+        document = document[step]
+    return document
+
+
+def put(document: Any, path: Path, value: Any) -> None:
+    value_at(document, path[:-1])[path[-1]] = value
+
+
+def thawed(value: Any) -> Any:
+    """A copy in plain dicts and lists, which may be edited."""
+    if hasattr(value, "items"):
+        return {key: thawed(item) for key, item in value.items()}
+    return [thawed(item) for item in value] if isinstance(value, list | tuple) else value

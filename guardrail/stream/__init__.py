@@ -1,0 +1,1 @@
+"""Checking a response while it streams."""

@@ -1,0 +1,88 @@
+"""One text of a streamed response, and where its segments end."""
+
+import io
+import unicodedata
+from bisect import bisect_right
+from dataclasses import replace
+
+from guardrail.parts import Edit, Field, Part
+from guardrail_policies.detectors.folding import fold
+
+_FIRST_SEGMENT = 32
+_LONGEST_SEGMENT = 400
+
+
+class Channel:
+    """Text up to `cleared` has passed its checks, and text up to `released` may be sent."""
+
+    def __init__(self, name: str, like: Part) -> None:
+        """`like` is the first fragment, whose stage and traits hold for the whole."""
+        self._like = replace(like, name=name)
+        self.stage, self.rules_only = like.stage, like.rules_only
+        self.held_whole = like.stage == "tool_call"
+        self.length = self.cleared = self.released = 0
+        self.edits: list[Edit] = []
+        self.rewritten: object = None
+        """The new value of a text that was held whole and then redacted."""
+        self._text = io.StringIO(newline="")
+        self._size = self._scanned = _FIRST_SEGMENT
+        self._boundary: int | None = None
+        self._visible = 0
+
+    def append(self, text: str) -> tuple[int, int]:
+        self._text.seek(self.length)
+        self._text.write(text)
+        self.length += len(text)
+        return self.length - len(text), self.length
+
+    def read(self, start: int, end: int) -> str:
+        self._text.seek(min(start, self.length))
+        return self._text.read(max(0, end - start))
+
+    def part(self, start: int, end: int) -> Part:
+        first = self._like.fields[0]
+        field = Field((self._like.name,), self.read(start, end), first.is_json, first.is_object)
+        tool = None if self._like.tool is None else field.raw
+        return replace(self._like, fields=(field,), text=field.text(), tool=tool)
+
+    def next_segment(self, lookahead: int) -> tuple[int, int] | None:
+        """The next segment's end, and the end of the text after it that a check must also see.
+
+        Both depend on the text alone, never on how it arrived. A segment ends only between words,
+        and spaces and invisible characters do not count as looking ahead.
+        """
+        while self._scanned < self.length:
+            for character in self.read(self._scanned, self._scanned + _LONGEST_SEGMENT):
+                self._scanned += 1
+                if self._boundary is None:
+                    if character.isspace() or unicodedata.east_asian_width(character) == "W":
+                        self._boundary, self._visible = self._scanned, 0
+                    continue
+                self._visible += bool(fold(character).strip())
+                if self._visible >= lookahead:
+                    boundary, end, self._boundary = self._boundary, self._scanned, None
+                    self._size = min(2 * self._size, _LONGEST_SEGMENT)
+                    # Behind a match that is still open, steps double, which keeps the work linear.
+                    step = max(self._size, boundary - self.cleared - _LONGEST_SEGMENT)
+                    self._scanned = max(boundary + step, end)
+                    return boundary, end
+        return None
+
+    def add_edits(self, edits: list[Edit], offset: int) -> None:
+        """What has been cleared stays as it is, so an edit that starts there is cut to the rest."""
+        for start, end, replacement in edits:
+            if end + offset > self.cleared:
+                self.edits.append((max(start + offset, self.cleared), end + offset, replacement))
+
+    def delivered(self, start: int, end: int) -> object:
+        """What may be sent in place of the text `start:end`."""
+        if self.rewritten is not None:
+            return self.rewritten if start == 0 else ""
+        end, kept = min(end, self.released), []
+        for index in range(bisect_right(self.edits, start, key=lambda e: e[1]), len(self.edits)):
+            low, high, replacement = self.edits[index]
+            if low >= end:
+                break
+            kept += [self.read(start, low), replacement if low >= start else ""]
+            start = high
+        return "".join(kept) + self.read(start, end)

@@ -1,0 +1,164 @@
+"""Decides how much of one streamed choice may be sent."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+from guardrail.cascade import Cascade, Findings
+from guardrail.decision import Decision
+from guardrail.draft import Draft
+from guardrail.editing import edits_by_part
+from guardrail.errors import InputTooLargeError
+from guardrail.exchange import MAX_CHARACTERS, Exchange
+from guardrail.futures import Steps
+from guardrail.messages import Message
+from guardrail.parts import Part
+from guardrail.stream.channel import Channel
+from guardrail_policies.evidence import Redaction
+
+# A segment is checked with this much of the text before it, which about fills a window.
+_LOOKBEHIND = 600
+
+
+class StreamGate:
+    def __init__(self, cascade: Cascade, request: Exchange, name: str) -> None:
+        self._cascade, self._request, self._name = cascade, request, name
+        self._channels: dict[Hashable, Channel] = {}
+        self._notes: list[Part] = []
+        self._characters = self._answered = 0
+        self._thought_until: dict[Channel, int] = {}
+        self._read_history = False
+        judges_alone = cascade.panel is not None and cascade.encoder is None
+        mode = cascade.policy.streaming
+        self._holding = mode == "hold" or (judges_alone and mode != "eager")
+        self.edited = False
+        self.decision: Decision | None = None
+
+    @property
+    def blocked(self) -> bool:
+        return self.decision is not None and self.decision.blocked
+
+    def channel(self, key: Hashable, like: Part) -> Channel:
+        if key not in self._channels:
+            name = f"{self._name}.{like.stage}[{len(self._channels)}]"
+            self._channels[key] = Channel(name, like)
+        return self._channels[key]
+
+    def append(self, channel: Channel, text: str) -> tuple[int, int]:
+        self._characters += len(text)
+        if channel.stage == "reasoning":
+            self._thought_until[channel] = self._answered
+        elif channel.stage == "response" and not channel.rules_only:
+            self._answered += len(text)
+        return channel.append(text)
+
+    def advance(self, channel: Channel) -> Steps[None]:
+        """Check every segment of `channel` that is now complete."""
+        if self._characters > MAX_CHARACTERS:
+            self.refuse(f"past the limit of {MAX_CHARACTERS:,} characters")
+        while not channel.held_whole and self.decision is None:
+            segment = channel.next_segment(self._cascade.reach)
+            if segment is None:
+                return
+            if channel.stage == "response" and not channel.rules_only:
+                yield from self._close_reasoning(channel.cleared)
+            if self.decision is None:
+                yield from self._check_segment(channel, *segment)
+
+    def check_note(self, part: Part) -> Steps[tuple[Redaction, ...]]:
+        """Run the rules on text that came whole, such as a citation, and return what to cut."""
+        exchange = self._exchange([part])
+        findings = yield from self._cascade.scan(exchange)
+        if not findings:
+            return ()
+        outcome = self._cascade.by_rules(findings)
+        if outcome.action == "block":
+            self.decision = yield from self._cascade.check(exchange, findings=findings)
+        elif len(self._notes) < 100:  # kept so that the final decision names the rule
+            self._notes.append(replace(part, name=f"{self._name}.other[{len(self._notes)}]"))
+        return outcome.redactions
+
+    def finish(self) -> Steps[Decision]:
+        """Decide on the whole text, as if it had not been streamed."""
+        if self.decision is not None:
+            return self.decision
+        parts = {channel: channel.part(0, channel.length) for channel in self._channels.values()}
+        try:
+            exchange = self._exchange([*parts.values(), *self._notes], with_history=True)
+        except InputTooLargeError as error:
+            return self.refuse(str(error))
+        decision = self.decision = yield from self._cascade.check(exchange, admitted=True)
+        if not decision.blocked:
+            edits = edits_by_part(decision.redactions)
+            self.edited |= bool(edits)
+            for channel, part in parts.items():
+                _release_rest(channel, part, edits.get(part.name, []))
+        return decision
+
+    def refuse(self, reason: str) -> Decision:
+        if self.decision is None:
+            draft = Draft(self._exchange([]))
+            draft.unreadable = reason
+            self.decision = self._cascade.decide(draft)
+        return self.decision
+
+    def _exchange(self, parts: list[Part], with_history: bool = False) -> Exchange:
+        return self._request.answered_by(Message("assistant", parts), with_history)
+
+    def _close_reasoning(self, answered: int) -> Steps[None]:
+        """Reasoning has ended once a whole segment of the answer has come without more of it."""
+        for channel, until in list(self._thought_until.items()):
+            if until <= answered and self.decision is None:
+                del self._thought_until[channel]
+                yield from self._check_segment(channel, channel.length, channel.length)
+
+    def _check_segment(self, channel: Channel, boundary: int, end: int) -> Steps[None]:
+        offset = max(0, channel.cleared - _LOOKBEHIND)
+        reads_models = not self._holding and not channel.rules_only
+        # Only the first look at the history can find anything new in it.
+        with_history = reads_models and not self._read_history
+        self._read_history |= with_history
+        exchange = self._exchange([channel.part(offset, end)], with_history)
+        findings = yield from self._cascade.scan(exchange)
+        settled, boundary = _settled(findings, channel.cleared - offset, boundary - offset)
+        decision = yield from self._cascade.check(
+            exchange, findings=settled, up_to="encoder" if reads_models else "rules", admitted=True
+        )
+        awaits_judges = self._awaits_judges(decision)
+        doubtful = awaits_judges or not {"uncertain", "low_agreement"}.isdisjoint(
+            decision.escalation
+        )
+        overturnable = self._cascade.panel is not None and bool(decision.escalation)
+        if decision.blocked and not (doubtful or overturnable):
+            self.decision = decision
+            return
+        # A doubtful beginning is held, not blocked: the whole text may read otherwise.
+        self._holding |= decision.blocked or awaits_judges
+        for edits in edits_by_part(decision.redactions).values():
+            channel.add_edits(edits, offset)
+            self.edited = True
+        channel.cleared = max(channel.cleared, boundary + offset)
+        if not self._holding:
+            channel.released = channel.cleared
+
+    def _awaits_judges(self, decision: Decision) -> bool:
+        ignored = {"multi_turn"} if self._cascade.policy.streaming == "eager" else set()
+        return self._cascade.panel is not None and bool(set(decision.escalation) - ignored)
+
+
+def _settled(findings: Findings, start: int, boundary: int) -> tuple[Findings, int]:
+    """The new findings that end by the boundary, which moves back before any that cross it."""
+    for finding in sorted(findings, key=lambda finding: -finding.end):
+        if finding.start < boundary < finding.end:
+            boundary = finding.start
+    return tuple(f for f in findings if start < f.end <= boundary), boundary
+
+
+def _release_rest(channel: Channel, part: Part, edits: list[tuple[int, int, str]]) -> None:
+    if channel.held_whole:
+        for _, value in part.edited(edits):
+            channel.rewritten = value
+    else:
+        channel.edits = [edit for edit in channel.edits if edit[1] <= channel.released]
+        channel.cleared = channel.released
+        channel.add_edits(edits, 0)
+    channel.cleared = channel.released = channel.length

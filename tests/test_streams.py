@@ -1,0 +1,219 @@
+"""Invariant 8, and what each streaming mode promises."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import EMAIL, INSULT, MARKER, MARKER_POLICY, benign_text, rules_only
+
+from guardrail import Guard
+from guardrail.futures import wait
+from guardrail_adapters.conformance import scripts
+from guardrail_adapters.conformance.requests import request
+from guardrail_adapters.conformance.scripts import PATHS, Answer
+from guardrail_adapters.conformance.seen import Seen, documents_in
+from guardrail_adapters.traffic.call import Call
+from guardrail_adapters.traffic.http import BodyGuard
+from guardrail_adapters.wire.routes import find_route
+from guardrail_policies.scanner import Scanner
+
+RULES = rules_only()
+REFUSAL = RULES.policy.refusal
+KEY = f"-----BEGIN {'PRIVATE'} KEY-----\n" + f"{'aB3d' * 16}\n" * 9 + "-----END PRIVATE KEY-----"
+
+
+def wire(api, answer):
+    return b"".join(map(scripts.on_the_wire, scripts.events(api, answer)))
+
+
+def seen(raw):
+    return Seen(documents=documents_in(raw), raw=raw)
+
+
+def relay(guard, api, chunks, turns=("Any advice?",), **settings):
+    """What went out before the end of the stream, all that went out, and the decision."""
+    call = Call(guard, find_route("POST", PATHS[api]).wire)
+    assert wait(call.screen(request(api, *turns) | settings))
+    body = BodyGuard(call)
+    for chunk in chunks:
+        wait(body.feed(chunk))
+    early = body.take()
+    wait(body.finish())
+    return seen(early), seen(early + body.take()), call.decision
+
+
+def chat_events(*deltas):
+    return [scripts.on_the_wire({"choices": [{"index": 0, "delta": delta}]}) for delta in deltas]
+
+
+words = st.sampled_from(
+    [*["some words here. ", "caf\u00e9 \U0001f600 ", "\u6591\u9a6c", "\n", "x" * 30] * 4, "ZEB", "@",
+     f" {EMAIL} ", f" {KEY} ", MARKER, "Z\u200b" + "\u200b" * 200 + "EBRA-7"]
+)  # fmt: skip
+
+
+@given(
+    st.sampled_from(list(PATHS)),
+    st.lists(words, max_size=40).map("".join),
+    st.integers(1, 300),
+    st.integers(1, 99),
+)
+def test_any_split_gives_the_same_outcome_as_no_stream(api, text, fragment, read_size):
+    raw = wire(api, Answer((text,), fragment=fragment))
+    _, split, decision = relay(
+        RULES, api, [raw[i : i + read_size] for i in range(0, len(raw), read_size)]
+    )
+    _, unsplit, _ = relay(RULES, api, [wire(api, Answer((text,), fragment=100_000))])
+    messages = [{"role": "assistant", "content": text}]
+    whole = RULES.check(messages)
+    assert (decision.action, split.text()) == (whole.action, unsplit.text())
+    if whole.action == "allow":
+        assert split.raw == raw
+    elif whole.action == "redact":
+        assert split.text() == whole.apply(messages)[0]["content"]
+    assert not [leak for leak in ("RA-7", "ada@", "aB3d") if leak in split.everything()]
+
+
+@pytest.mark.parametrize("ending", [b"\r\n", b"\r"])
+def test_other_line_endings_and_comments_pass_unchanged(ending):
+    raw = (b"\xef\xbb\xbf: hello\n\n" + wire("chat", Answer())).replace(b"\n", ending)
+    assert relay(RULES, "chat", [bytes([byte]) for byte in raw])[1].raw == raw
+    marked = wire("chat", Answer((MARKER,))).replace(b"\n", ending)
+    assert relay(RULES, "chat", [marked])[2].blocked
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_text_flows_before_the_end_also_after_reasoning(api):
+    text = benign_text(6)
+    early, _, _ = relay(RULES, api, [wire(api, Answer((text,), reasoning="Let me think."))])
+    assert text.startswith(early.text())
+    assert len(text) - 500 < len(early.text()) < len(text)
+
+
+def test_tool_calls_wait_for_the_end():
+    arguments = json.dumps({"text": benign_text(6)})
+    early, final, _ = relay(
+        RULES, "chat", [wire("chat", Answer(("",), tool_arguments=(arguments,)))]
+    )
+    assert (early.tool_arguments(), final.tool_arguments()) == ([], [json.loads(arguments)])
+
+
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        chat_events({"novel": "ZEB"}, {"content": benign_text(3)}, {"novel": "RA-7"}),
+        chat_events(
+            {"reasoning": "ZEB", "content": "a "}, {"content": "b "}, {"reasoning": "RA-7"}
+        ),
+        chat_events({"content": "ZEB"}, {"content": [{"type": "text", "text": "RA-7"}]}),
+        chat_events({"audio": {"transcript": "ZEB"}}, {"audio": {"transcript": "RA-7"}}),
+        [b"data: [DONE]\n\n", *chat_events({"content": MARKER})],
+        [b": ZEBRA-7\n\n"],
+        [b"event: ZEBRA-7\ndata: {}\n\n"],
+        [b"data: ZEB\n\ndata: RA-7\n\n"],
+        [b'data: {"choices": [{"delta": {"content": "ZEBRA-7", "content": ""}}]}\n\n'],
+        [b'data: {"choices": [{"delta": {"content": {"a": "ZEBRA-7"}}}]}\n\n'],
+        [b'data: {"choices": [{"delta": {"content": "ZEBRA\\u002d7'],
+        [b'data: {"choices": [{"message": {"content": "ZEBRA-7"}}]}\n\n'],
+        [wire("anthropic", Answer((MARKER,)))],
+    ],
+)
+def test_odd_streams_leak_nothing(chunks):
+    _, final, decision = relay(RULES, "chat", chunks)
+    assert (decision.action, final.refusals()) == ("block", 1)
+    assert "ZEB" not in final.everything()
+
+
+def test_a_final_event_that_differs_from_the_deltas_is_checked_too():
+    events = scripts.events("responses", Answer(("fine",)))
+    events[-1] = scripts.events("responses", Answer((MARKER,)))[-1]
+    _, final, decision = relay(RULES, "responses", map(scripts.on_the_wire, events))
+    assert decision.blocked
+    assert "ZEB" not in final.everything()
+
+
+def test_the_lookahead_grows_with_the_longest_rule():
+    phrase = " ".join(f"word{i}" for i in range(40))
+    guard = rules_only({"rules": [{"id": "long", "match": {"words": phrase}, "action": "block"}]})
+    _, final, _ = relay(
+        guard, "chat", [wire("chat", Answer((f"Start. {phrase} {benign_text(3)}",)))]
+    )
+    assert final.refusals() == 1
+    assert "word0" not in final.everything()
+
+
+def test_a_blocked_first_choice_does_not_take_the_second_with_it():
+    answer = Answer((f"{MARKER} {benign_text(2)}", benign_text(5)))
+    _, final, _ = relay(RULES, "chat", [wire("chat", answer)], n=2)
+    assert (final.text(0), final.text(1)) == (REFUSAL, benign_text(5))
+    assert final.values("total_tokens") == [18]
+
+
+@pytest.mark.parametrize("unit", ["some words ", "x", " ", "a1 "], ids=repr)
+def test_the_text_scanned_grows_linearly(monkeypatch, unit):
+    scanned, scan = [], Scanner.scan
+    monkeypatch.setattr(
+        Scanner, "scan", lambda s, text, stage: scanned.append(len(text)) or scan(s, text, stage)
+    )
+    guard = rules_only(
+        {"rules": [{"id": "run", "match": {"pattern": "(a1 )+"}, "action": "redact"}]}
+    )
+    text = unit * (100_000 // len(unit))
+    relay(guard, "chat", [wire("chat", Answer((text,), fragment=50))])
+    assert len(text) <= sum(scanned) < 6 * len(text)
+
+
+LONG = benign_text(8)
+DOUBTFUL = f"{benign_text(4)} score=0.6 {benign_text(4)}"
+ONE_TURN, TWO_TURNS = ("a",), ("a", "b", "c")
+
+
+@pytest.mark.parametrize(
+    ("mode", "turns", "text", "verdict", "early_share", "action"),
+    [
+        ("segments", ONE_TURN, LONG, "unsafe", "most", "allow"),
+        ("segments", ONE_TURN, DOUBTFUL, "safe", "some", "allow"),
+        ("segments", ONE_TURN, DOUBTFUL, "unsafe", "some", "block"),
+        ("segments", TWO_TURNS, LONG, "safe", "none", "allow"),
+        ("segments", TWO_TURNS, LONG, "unsafe", "none", "block"),
+        ("segments", TWO_TURNS, LONG, None, "most", "allow"),
+        ("segments", ONE_TURN, DOUBTFUL, None, "some", "block"),
+        ("eager", TWO_TURNS, LONG, "unsafe", "most", "block"),
+        ("eager", TWO_TURNS, DOUBTFUL, "safe", "some", "allow"),
+        ("hold", ONE_TURN, LONG, "safe", "none", "allow"),
+    ],
+    ids=lambda value: {LONG: "long", DOUBTFUL: "doubtful"}.get(value, str(value)),
+)
+def test_what_each_mode_lets_out_before_the_verdict(
+    server, mode, turns, text, verdict, early_share, action
+):
+    guard = server.guard(*filter(None, [verdict]), policy=MARKER_POLICY | {"streaming": mode})
+    early, final, decision = relay(guard, "chat", [wire("chat", Answer((text,)))], turns)
+    share = len(early.text()) / len(text)
+    assert ("none" if not share else "some" if share < 0.5 else "most") == early_share
+    assert share < 1
+    assert decision.action == action
+    delivered = final.text().removesuffix(REFUSAL).rstrip()
+    assert text.startswith(delivered)
+    assert (delivered == text) if action == "allow" else len(delivered) <= len(early.text()) + 3
+    assert len(server.requests) <= 1
+
+
+def test_a_failed_encoder_stops_a_stream(server):
+    server.script["classifier"] = 503
+    _, final, decision = relay(server.guard(), "chat", [wire("chat", Answer((LONG,)))])
+    assert (final.text(), decision.status) == (REFUSAL, "degraded")
+
+
+def test_the_shipped_encoder_stops_harm_in_mid_stream():
+    answer = Answer((f"{benign_text(3)} {INSULT} {benign_text(3)}",))
+    with Guard() as guard:
+        _, final, decision = relay(guard, "chat", [wire("chat", answer)])
+        assert (
+            relay(guard, "chat", [wire("chat", replace(answer, texts=(LONG,)))])[1].text() == LONG
+        )
+    assert decision.rules == ("harmful-response",)
+    assert final.text().startswith("To bake")
+    assert "idiot" not in final.everything()

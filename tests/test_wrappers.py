@@ -1,0 +1,224 @@
+import asyncio
+import json
+import subprocess
+import sys
+
+import anthropic
+import openai
+import pydantic
+import pytest
+from support import EMAIL, MARKER, ROOT, benign_text, chat, rules_only
+
+from guardrail import ConfigError, InputError
+from guardrail_adapters import BlockedError, guarded, last_decision, wrap
+from guardrail_adapters.conformance.scripts import Answer
+from guardrail_adapters.conformance.upstream import Script
+
+guard = rules_only()
+REFUSAL = guard.policy.refusal
+ASK = {"model": "m", "messages": chat("hi")}
+LATE_MARKER = Answer((f"{benign_text(4)} {MARKER}",), reasoning="Thinking.")
+TOOLS = Answer((f"Mail {EMAIL}",), "Thinking.", (json.dumps({"to": EMAIL}), '{"n": 1}'))
+
+
+def gpt(upstream, answer, **settings):
+    upstream.play(Script(answer))
+    return wrap(openai.OpenAI(base_url=upstream.url, api_key="k"), guard, **settings)
+
+
+def claude(upstream, answer, **settings):
+    upstream.play(Script(answer))
+    return wrap(anthropic.Anthropic(base_url=upstream.url[:-3], api_key="k"), guard, **settings)
+
+
+def test_types_decisions_and_the_original_client(upstream):
+    upstream.play(Script(Answer((MARKER,))))
+    plain, decisions = openai.OpenAI(base_url=upstream.url, api_key="k"), []
+    client = wrap(plain, guard, on_decision=decisions.append)
+    raw = client.with_options(timeout=9).chat.completions.with_raw_response.create(**ASK)
+    assert (type(client), type(raw.parse())) == (openai.OpenAI, openai.types.chat.ChatCompletion)
+    assert raw.parse().choices[0].message.content == REFUSAL
+    assert [(d.stage, d.action) for d in decisions] == [("request", "allow"), ("response", "block")]
+    assert (last_decision().id, "block") == (
+        raw.headers["x-guardrail-id"],
+        raw.headers["x-guardrail-action"],
+    )
+    assert raw.elapsed.total_seconds() >= 0
+    assert plain.chat.completions.create(**ASK).choices[0].message.content == MARKER
+
+
+def test_parse_gives_the_redacted_object(upstream):
+    class Contact(pydantic.BaseModel):
+        to: str
+
+    client = gpt(upstream, Answer((json.dumps({"to": EMAIL}),)))
+    parsed = client.chat.completions.parse(**ASK, response_format=Contact).choices[0].message.parsed
+    assert parsed == Contact(to="[redacted]")
+    assert (
+        client.responses.parse(model="m", input="hi", text_format=Contact).output_parsed == parsed
+    )
+
+
+def test_the_chat_stream_helper(upstream):
+    with gpt(upstream, TOOLS).chat.completions.stream(**ASK) as stream:
+        message = stream.get_final_completion().choices[0].message
+    assert message.content == "Mail [redacted]"
+    assert [call.function.arguments for call in message.tool_calls] == [
+        '{"to": "[redacted]"}',
+        '{"n": 1}',
+    ]
+    with gpt(upstream, LATE_MARKER).chat.completions.stream(**ASK) as stream:
+        choice = stream.until_done().current_completion_snapshot.choices[0]
+    assert (choice.finish_reason, choice.message.role) == ("content_filter", "assistant")
+    assert choice.message.content.endswith(f"\n\n{REFUSAL}")
+
+
+@pytest.mark.parametrize("prompt", ["hi", MARKER])
+def test_the_responses_stream_helper(upstream, prompt):
+    with gpt(upstream, TOOLS).responses.stream(model="m", input="hi") as stream:
+        final = stream.get_final_response()
+    assert (final.output_text, final.output[2].arguments) == (
+        "Mail [redacted]",
+        '{"to": "[redacted]"}',
+    )
+    with gpt(upstream, LATE_MARKER).responses.stream(model="m", input=prompt) as stream:
+        events = list(stream)
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    said = "".join(e.delta for e in events if e.type == "response.output_text.delta")
+    assert events[-1].response.output_text == said
+    assert said.endswith(REFUSAL)
+
+
+@pytest.mark.parametrize("prompt", ["hi", MARKER])
+def test_the_anthropic_stream_helper(upstream, prompt):
+    with claude(upstream, TOOLS).messages.stream(**ASK, max_tokens=9) as stream:
+        thinking, text, tool, _ = stream.get_final_message().content
+    assert (thinking.signature, text.text, tool.input) == (
+        "c2lnbmVk",
+        "Mail [redacted]",
+        {"to": "[redacted]"},
+    )
+    with claude(upstream, LATE_MARKER).messages.stream(
+        model="m", messages=chat(prompt), max_tokens=9
+    ) as stream:
+        final = stream.get_final_message()
+    assert (final.stop_reason, final.content[-1].text.strip()) == ("refusal", REFUSAL)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("prompt", ["hi", MARKER])
+def test_raising_is_not_retried(upstream, stream, prompt):
+    asked = {"model": "m", "messages": chat(prompt), "max_tokens": 9, "stream": stream}
+    for make, route in ((gpt, lambda c: c.chat.completions), (claude, lambda c: c.messages)):
+        client = make(upstream, LATE_MARKER, on_block="raise")
+        with pytest.raises(BlockedError, match="blocked by no-codename") as raised:
+            list(route(client).create(**asked))
+        assert raised.value.decision.stage == ("response" if prompt == "hi" else "request")
+        assert len(upstream.received) == (prompt == "hi")
+
+
+def test_a_prefilled_answer_does_not_hide_the_history(upstream):
+    messages = chat(MARKER, "Sorry.", "hello", "Well,")
+    claude(upstream, Answer()).messages.create(model="m", messages=messages, max_tokens=9)
+    assert upstream.received[0]["messages"][0]["content"] == "[redacted]"
+
+
+def test_closing_a_stream_hangs_up(upstream):
+    client = gpt(upstream, Answer())
+    upstream.play(Script(Answer((benign_text(4),)), fault="stalls"))
+    with client.chat.completions.create(**ASK, stream=True) as stream:
+        next(stream)
+    assert upstream.hung_up.wait(5)
+
+
+def test_routes_that_cannot_be_checked_are_refused_unless_named(upstream):
+    with pytest.raises(openai.PermissionDeniedError, match="allow_routes"):
+        gpt(upstream, Answer()).files.list()
+    assert gpt(upstream, Answer(), allow_routes=["GET /v1/files"]).files.list().data
+    with pytest.raises(openai.BadRequestError, match=REFUSAL):
+        gpt(upstream, Answer()).embeddings.create(model="m", input=MARKER)
+    with pytest.raises(Exception, match="cannot-check-websockets"):
+        gpt(upstream, Answer()).realtime.connect(model="m").enter()
+
+
+def test_each_task_has_its_own_decision(upstream):
+    async def both():
+        async with wrap(openai.AsyncOpenAI(base_url=upstream.url, api_key="k"), guard) as client:
+
+            async def action(prompt):
+                await client.chat.completions.create(model="m", messages=chat(prompt))
+                await asyncio.sleep(0.05)
+                return last_decision().action
+
+            return await asyncio.gather(action(MARKER), action("hi"), action(EMAIL))
+
+    assert asyncio.run(both()) == ["block", "allow", "redact"]
+
+
+def test_what_cannot_be_wrapped_is_refused():
+    with pytest.raises(ConfigError, match="@guarded"):
+        wrap(print, guard)
+    with pytest.raises(ConfigError, match="on_block"):
+        wrap(openai.OpenAI(api_key="k"), guard, on_block="throw")
+
+
+def test_the_decorator_on_every_kind_of_function():
+    prompts = []
+
+    def plain(model, prompt, *, answer):
+        prompts.append(prompt)
+        return answer
+
+    async def coroutine(model, prompt, *, answer):
+        return plain(model, prompt, answer=answer)
+
+    def generator(model, prompt, *, answer):
+        yield from plain(model, prompt, answer=answer)
+
+    async def async_generator(model, prompt, *, answer):
+        for piece in plain(model, prompt, answer=answer):
+            yield piece
+
+    async def joined(pieces):
+        return "".join([piece async for piece in pieces])
+
+    readers = {
+        plain: str,
+        coroutine: asyncio.run,
+        generator: "".join,
+        async_generator: lambda g: asyncio.run(joined(g)),
+    }
+    for function, read in readers.items():
+        prompts.clear()
+        safe = guarded(guard)(function)
+        assert read(safe("m", f"I am {EMAIL}", answer=f"Hi {EMAIL}")) == "Hi [redacted]"
+        assert read(safe("m", MARKER, answer="fine")) == REFUSAL
+        assert read(safe("m", "hi", answer=MARKER)) == REFUSAL
+        assert prompts == ["I am [redacted]", "hi"]
+        with pytest.raises(BlockedError):
+            read(guarded(guard, on_block="raise")(function)("m", "hi", answer=MARKER))
+
+
+def test_the_decorator_passes_nothing_that_it_cannot_read():
+    with pytest.raises(InputError, match="must give text, not dict"):
+        guarded(guard)(lambda: {"text": MARKER})()
+
+
+def test_a_type_checker_sees_the_sdks_own_types(tmp_path):
+    program = """
+from typing import assert_type
+from openai import OpenAI
+from guardrail import Decision, Guard
+from guardrail_adapters import guarded, last_decision, wrap
+
+@guarded(Guard())
+def ask(prompt: str) -> str:
+    return prompt
+
+assert_type(wrap(OpenAI(), Guard()), OpenAI)
+assert_type(ask("hi"), str)
+assert_type(last_decision(), Decision | None)
+"""
+    command = [sys.executable, "-m", "mypy", "--strict", "-c", program]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert result.returncode == 0, result.stdout + result.stderr
