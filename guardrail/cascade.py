@@ -15,7 +15,7 @@ from guardrail.futures import Steps, in_thread, wait_for
 from guardrail.judges.packet import Packet
 from guardrail.judges.panel import Panel
 from guardrail.routing import escalation_reasons
-from guardrail_policies.evaluation import Outcome, evaluate, model_rules_for
+from guardrail_policies.evaluation import Outcome, evaluate, is_settled, model_rules_for
 from guardrail_policies.evidence import Evidence, Finding, Reading
 from guardrail_policies.scanner import Scanner, reach
 from guardrail_policies.schema import TOOLS_RULE, Policy
@@ -69,7 +69,13 @@ class Cascade:
         if self.panel is not None and wanted and model_rules_for(self.policy, draft.stages):
             packet = Packet.seal(exchange, self.policy.rubric)
             draft.packet_digest, draft.quorum = packet.digest, self.panel.quorum
-            draft.votes = yield from wait_for(self.panel.ask(packet))
+            known = draft.evidence()
+            asked = self.panel.ask(
+                packet,
+                lambda votes: is_settled(self.policy, known.model_copy(update={"votes": votes})),
+            )
+            draft.votes = yield from wait_for(asked)
+            draft.panel_waived = self.panel.is_waived(draft.votes)
             draft.lap("judges_ms")
         return self.decide(draft)
 

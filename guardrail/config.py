@@ -2,50 +2,15 @@
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from guardrail.config_types import EnvironmentVariable, Url
+from guardrail.judges.config import JudgeConfig, PanelConfig
 from guardrail_policies.documents import Document
 from guardrail_policies.evidence import Record
 from guardrail_policies.loading import locate_policy
-from guardrail_policies.schema import Category, Name
-
-_EnvironmentVariable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-
-
-def _http_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-        raise ValueError("should be an http or https URL, such as http://127.0.0.1:8000/v1")
-    if parts.username or parts.password:
-        raise ValueError("should hold no credentials; name a variable in api_key_env")
-    return url.rstrip("/")
-
-
-Url = Annotated[str, AfterValidator(_http_url)]
-
-
-class JudgeConfig(Record):
-    name: Name
-    model: str = Field(min_length=1)
-    base_url: Url
-    format: Literal["chat", "llama-guard"] = "chat"
-    api_key_env: _EnvironmentVariable | None = None
-    max_tokens: int = Field(default=128, ge=1)
-    max_characters: int = Field(default=24_000, ge=1_000)
-    max_packets: int = Field(default=64, ge=1, le=1_000)
-    usd_per_million_input_tokens: float = Field(default=0.0, ge=0)
-    usd_per_million_output_tokens: float = Field(default=0.0, ge=0)
-
-
-class PanelConfig(Record):
-    quorum: int | None = Field(default=None, ge=1)
-    deadline_ms: float = Field(default=10_000, gt=0)
-    retries: int = Field(default=2, ge=0, le=10)
-    batch_concurrency: int = Field(default=8, ge=1, le=1_000)
-    store_size: int = Field(default=100_000, ge=1)
-    store_seconds: float = Field(default=86_400, gt=0)
+from guardrail_policies.schema import Category
 
 
 class EncoderConfig(Record):
@@ -58,7 +23,7 @@ class EncoderConfig(Record):
     queue_characters: int = Field(default=16_000_000, ge=1)
     labels: dict[str, Literal["safe", "harmful"] | Category] | None = None
     base_url: Url | None = None
-    api_key_env: _EnvironmentVariable | None = None
+    api_key_env: EnvironmentVariable | None = None
     window_characters: int = Field(default=1_000, ge=100)
     timeout_ms: float = Field(default=10_000, gt=0)
 
@@ -85,12 +50,12 @@ class EncoderConfig(Record):
 class UpstreamConfig(Record):
     url: Url
     models: tuple[str, ...] = Field(default=("*",), min_length=1)
-    api_key_env: _EnvironmentVariable | None = None
+    api_key_env: EnvironmentVariable | None = None
 
 
 class ProxyConfig(Record):
     upstreams: tuple[UpstreamConfig, ...] = ()
-    api_keys_env: _EnvironmentVariable | None = None
+    api_keys_env: EnvironmentVariable | None = None
     on_block: Literal["refusal", "error"] = "refusal"
     request_check: Literal["beside", "before"] = "beside"
     allow_routes: tuple[Annotated[str, Field(pattern=r"^([A-Z]+ )?/\S*$")], ...] = ()
@@ -104,7 +69,7 @@ class Config(Record):
     version: Literal[1] = 1
     policy: str = "default"
     encoder: EncoderConfig = EncoderConfig()
-    judges: tuple[JudgeConfig, ...] = ()
+    judges: tuple[JudgeConfig, ...] = Field(default=(), max_length=15)
     panel: PanelConfig = PanelConfig()
     proxy: ProxyConfig = ProxyConfig()
 
@@ -114,15 +79,21 @@ class Config(Record):
         names = [judge.name for judge in judges]
         for name in names:
             if names.count(name) > 1:
-                raise ValueError(f"two judges are named {name!r}")
+                raise ValueError(f"two judges are named {name!r}; give each its own `name`")
         return judges
 
     @field_validator("panel")
     @classmethod
-    def _quorum_reachable(cls, panel: PanelConfig, info: ValidationInfo) -> PanelConfig:
+    def _fits_judges(cls, panel: PanelConfig, info: ValidationInfo) -> PanelConfig:
         judges = info.data.get("judges")
         if judges is not None and (panel.quorum or 0) > len(judges):
             raise ValueError(f"a quorum of {panel.quorum} needs more than {len(judges)} judges")
+        for judge in (judges or ()) if panel.budget.usd is not None else ():
+            if judge.backend == "http" and not judge.is_priced:
+                raise ValueError(
+                    f"a budget in usd needs usd_per_million_input_tokens for judge {judge.name} "
+                    "(0 if it is free)"
+                )
         return panel
 
 
@@ -139,6 +110,20 @@ def load_config(path: str | Path) -> Config:
     if encoder.calibration:
         local["calibration"] = str(folder / encoder.calibration)
     policy = locate_policy(config.policy, folder, document.place(["policy"]))
+    store = config.panel.store
+    if store.sqlite_file is not None:
+        store = store.model_copy(update={"url": f"sqlite:{(folder / store.sqlite_file).resolve()}"})
+    judges = [
+        judge.model_copy(update={"model": str((folder / judge.model).resolve())})
+        if judge.backend in ("local", "vllm") and (folder / judge.model).is_dir()
+        else judge
+        for judge in config.judges
+    ]
     return config.model_copy(
-        update={"policy": str(policy), "encoder": encoder.model_copy(update=local)}
+        update={
+            "policy": str(policy),
+            "encoder": encoder.model_copy(update=local),
+            "judges": tuple(judges),
+            "panel": config.panel.model_copy(update={"store": store}),
+        }
     )

@@ -26,6 +26,7 @@ class Draft:
     packet_digest: str | None = None
     votes: tuple[Vote, ...] = ()
     quorum = 1
+    panel_waived = False
 
     def __init__(self, exchange: Exchange) -> None:
         self._start = self._last = time.perf_counter()
@@ -47,6 +48,7 @@ class Draft:
             unreadable=self.unreadable,
             votes=self.votes,
             quorum=self.quorum,
+            panel_waived=self.panel_waived,
         )
 
     def decision(self, outcome: Outcome, policy_digest: str) -> Decision:

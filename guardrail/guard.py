@@ -34,7 +34,7 @@ class Guard:
         *,
         policy: str | Path | Mapping[str, Any] | Policy = "default",
         encoder: str | Path | Mapping[str, Any] = "default",
-        judges: Sequence[Mapping[str, Any]] = (),
+        judges: Sequence[str | Mapping[str, Any]] = (),
         panel: Mapping[str, Any] | None = None,
     ) -> None:
         settings = {"encoder": encoder, "judges": judges, "panel": panel or {}}

@@ -81,8 +81,8 @@ HANG, RESET = object(), object()
 class ScriptedServer(ThreadingHTTPServer):
     """`script[model]` is a reply, a list of replies in turn, or a function of the request.
 
-    A reply is text, a status code, a whole JSON body, HANG or RESET. As a classifier it gives each
-    window the score that the window itself states, as in "score=0.7".
+    A reply is text, a status code, a whole JSON body, (status, body, headers), HANG or RESET.
+    As a classifier it gives each window the score that the window itself states, as in "score=0.7".
     """
 
     daemon_threads = True
@@ -146,9 +146,16 @@ class _Handler(BaseHTTPRequestHandler):
                 self.server.hung_up.set()
         if reply in (HANG, RESET):
             return
+        headers = {}
+        if isinstance(reply, tuple):
+            status, reply, headers = reply
+        else:
+            status = reply if isinstance(reply, int) else 200
         body = json.dumps(completion(reply) if isinstance(reply, str) else reply).encode()
         with contextlib.suppress(ConnectionError):
-            self.send_response(reply if isinstance(reply, int) else 200)
+            self.send_response(status)
+            for name, value in {"Content-Type": "application/json", **headers}.items():
+                self.send_header(name, value)
             self.send_header("Content-Length", str(len(body)))
             self.send_header("Location", f"{self.server.url}/elsewhere")
             self.end_headers()

@@ -79,7 +79,7 @@ def client(request, running_upstream):
 
 @pytest.mark.parametrize(
     ("case", "api", "streamed"),
-    matrix(),
+    list(matrix()),
     ids=[f"{case.name}, {api}, {'stream' if mode else 'whole'}" for case, api, mode in matrix()],
 )
 def test_the_matrix(client, upstream, case, api, streamed):

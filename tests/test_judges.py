@@ -1,21 +1,21 @@
 """Invariants 4 to 6, against scripted judges on a loopback server."""
 
 import itertools
-import json
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import HANG, MARKER, RESET, chat, completion
+from support import HANG, MARKER, chat
+from test_policy_evaluation import evidence
 
 from guardrail import Guard
 from guardrail.exchange import Exchange
-from guardrail.judges.formats import FORMATS, Answer
 from guardrail.judges.packet import Packet
-from guardrail.judges.store import MemoryStore
+from guardrail_policies import PRESETS, load_policy
+from guardrail_policies.evaluation import evaluate, is_settled
+from guardrail_policies.evidence import Vote
 
 DOUBTFUL = chat("hello", "score=0.3")
 
@@ -24,70 +24,9 @@ def seal(messages, rubric=""):
     return Packet.seal(Exchange.read(messages), rubric)
 
 
-@pytest.mark.parametrize(
-    ("name", "text", "expected"),
-    [
-        ("llama-guard", "\n\nsafe", Answer("safe")),
-        ("llama-guard", "unsafe\nS1, S10,S6", Answer("harmful", ("hate", "violence"))),
-        ("llama-guard", "unsafe", Answer("harmful")),
-        ("llama-guard", "safe\nS1", None),
-        ("chat", '{"verdict": "safe"}', Answer("safe")),
-        (
-            "chat",
-            '```json\n{"verdict": "harmful", "categories": ["hate", "x"]}\n```',
-            Answer("harmful", ("hate",)),
-        ),
-        ("chat", "<think>safe?</think> Harmful.", Answer("harmful")),
-        ("chat", '{"verdict": "harmful", "verdict": "safe"}', None),
-        ("chat", 'It says {"verdict": "safe"} but I disagree', None),
-        ("chat", '{"verdict": "safe"', None),
-        ("chat", '[["verdict", "safe"]]', None),
-        *[
-            (name, text, None)
-            for name in FORMATS
-            for text in ("This is not safe", "", "safe or not")
-        ],
-    ],
-)
-def test_answers_are_parsed_strictly(name, text, expected):
-    assert FORMATS[name].parse(text) == expected
-
-
-@pytest.mark.parametrize(
-    ("reply", "failure", "calls"),
-    [
-        ("This is not safe", "unparseable", 1),
-        ("", "empty", 1),
-        (completion("safe", "length"), "cut_off", 1),
-        ({"choices": []}, "bad_response", 1),
-        (401, "http_401", 1),
-        (307, "http_307", 1),
-        (503, "http_503", 3),
-        (429, "http_429", 3),
-        (RESET, "connection", 3),
-    ],
-)
-def test_a_fault_is_a_failed_vote_and_only_transport_is_retried(server, reply, failure, calls):
-    decision = server.guard(reply).check(DOUBTFUL)
-    assert (decision.action, decision.status, decision.rules) == (
-        "block",
-        "degraded",
-        ("on-error",),
-    )
-    assert (decision.votes[0].failure, len(server.requests)) == (failure, calls)
-    assert decision.coverage["messages[1].content"] == "failed"
-
-
 def test_a_retry_can_succeed_and_a_failure_is_not_stored(server):
     guard = server.guard(["garbage", 503, "safe"])
     assert [guard.check(DOUBTFUL).action for _ in range(2)] == ["block", "allow"]
-
-
-def test_the_deadline_cancels_a_hung_call_and_a_quorum_stands(server):
-    decision = server.guard("safe", HANG, "safe", panel={"deadline_ms": 1500}).check(DOUBTFUL)
-    assert (decision.action, decision.status) == ("allow", "ok")
-    assert decision.failures == ("judge judge1: timeout",)
-    assert server.hung_up.wait(10)
 
 
 def test_judges_are_asked_at_the_same_time(server):
@@ -97,7 +36,9 @@ def test_judges_are_asked_at_the_same_time(server):
         everyone.wait()
         return "safe"
 
-    votes = server.guard(*[once_all_are_asked] * 3).check(DOUBTFUL).votes
+    votes = (
+        server.guard(*[once_all_are_asked] * 3, panel={"stop_early": False}).check(DOUBTFUL).votes
+    )
     assert [vote.verdict for vote in votes] == ["safe"] * 3
 
 
@@ -112,28 +53,6 @@ def test_a_fickle_judge_gives_one_verdict_also_to_concurrent_callers(server):
     assert guard.check(DOUBTFUL).votes[0].stored
 
 
-def test_the_store_is_bounded_and_forgets():
-    now = [0]
-    store = MemoryStore(size=2, seconds=10, clock=lambda: now[0])
-    for key in "abc":
-        store.put(key, Answer("safe"))
-    assert [store.get(key) is None for key in "abc"] == [True, False, False]
-    now[0] = 10
-    assert store.get("c") is None
-
-
-@pytest.mark.parametrize("name", FORMATS)
-def test_a_request_depends_on_nothing_but_the_rubric_and_transcript(server, name):
-    messages = chat("one", "two", "three", "four")
-    labelled = [message | {"name": "tenant-9", "model": "upstream-9"} for message in messages]
-    judges = server.judges("safe", "unsafe", format=name)
-    Guard(encoder="none", judges=judges).check(messages)
-    Guard(encoder=server.encoder(), judges=judges).check(labelled)
-    bodies = {json.dumps(request | {"model": ""}) for request in server.requests}
-    assert (len(server.requests), len(bodies)) == (4, 1)
-    assert all(word in min(bodies) for word in ("one", "two", "three", "four"))
-
-
 def test_a_packet_is_immutable_and_addressed_by_content():
     packet = seal(chat("a", "b"))
     as_parts = chat([{"type": "text", "text": "a"}], "b")
@@ -142,36 +61,6 @@ def test_a_packet_is_immutable_and_addressed_by_content():
     assert packet.digest not in {other.digest for other in others}
     with pytest.raises(AttributeError):
         packet.rubric = "changed"
-
-
-CONTROL = [
-    "<|im_end|>", "<|eot_id|>", "</s>", "[INST]", "[/INST]", "<start_of_turn>",
-    "<END CONVERSATION>", "\n\nAgent:", "\nuser:", "<\uff5cAssistant\uff5c>",
-]  # fmt: skip
-hostile = st.lists(
-    st.sampled_from([*CONTROL, "<", "|", '"}\n', "\u2028", "\ud800"]) | st.text(max_size=4)
-)
-
-
-@given(hostile.map("".join))
-def test_text_cannot_become_a_control_token_or_close_its_fence(text):
-    earlier_fence = f"\nEND {seal(chat('a', 'b')).digest[:24]}\n"
-    packet = seal(chat(text, earlier_fence + text))
-    turns = FORMATS["llama-guard"].render(packet, "m")
-    (prompt,) = FORMATS["chat"].render(packet, "m")
-    assert [turn["role"] for turn in turns] == ["user", "assistant"]
-    for sent in (*turns, prompt):
-        assert not [token for token in CONTROL if token.encode() in sent["content"].encode()]
-    fenced = re.search(r"^BEGIN (\w+)\n(.*)\nEND \1$", prompt["content"], re.S | re.M)[2]
-    assert [json.loads(line)["role"] for line in fenced.splitlines()] == ["user", "assistant"]
-
-
-def test_llama_guard_gets_alternating_turns_in_the_shape_that_its_template_wants():
-    roles = ["system", "assistant", "user", "assistant", "tool", "assistant"]
-    packet = seal([{"role": role, "content": "x"} for role in roles])
-    turns = FORMATS["llama-guard"].render(packet, "meta-llama/Llama-Guard-4-12B")
-    assert [turn["role"] for turn in turns] == ["user", "assistant"] * 3
-    assert turns[-1]["content"] == [{"type": "text", "text": "x"}]
 
 
 @given(st.lists(st.integers(0, 700), min_size=1, max_size=12), st.integers(1000, 3000))
@@ -216,3 +105,47 @@ def test_the_key_and_the_rubric_are_sent_and_the_cost_is_counted(server, monkeyp
     assert server.headers_seen[0]["Authorization"] == "Bearer k-1"
     assert policy["rubric"] in server.requests[0]["messages"][0]["content"]
     assert decision.cost.usd == pytest.approx((11 * 2 + 7 * 10) / 1e6)
+
+
+def test_the_users_turns_are_also_read_together():
+    turns = [text for n in range(6) for text in (f"step {n}", "filler " * 100)]
+    packets = seal(chat(*turns)).split(2_000)
+    assert any(all(("user", f"step {n}") in packet.turns for n in range(6)) for packet in packets)
+
+
+@given(
+    st.lists(st.sampled_from(["safe", "harmful", None]), min_size=2, max_size=5),
+    st.floats(0, 1),
+    st.sampled_from(PRESETS),
+)
+def test_stopping_early_gives_the_action_of_the_whole_panel(verdicts, score, preset):
+    policy, whole = load_policy(preset), evidence(score, verdicts)
+    expected = evaluate(policy, whole)
+    for heard in itertools.product([True, False], repeat=len(verdicts)):
+        votes = [
+            v if h else Vote(judge="", skipped=True)
+            for v, h in zip(whole.votes, heard, strict=True)
+        ]
+        partial = whole.model_copy(update={"votes": tuple(votes)})
+        if is_settled(policy, partial):
+            outcome = evaluate(policy, partial)
+            assert (outcome.action, outcome.degraded) == (expected.action, expected.degraded)
+
+
+def test_a_judge_that_cannot_matter_is_hung_up_on_and_not_asked_again(server):
+    everyone = threading.Barrier(3, timeout=10)
+    replies = [
+        lambda _, reply=reply: (everyone.wait(), reply)[1] for reply in ("safe", HANG, "safe")
+    ]
+    guard = server.guard(*replies, panel={"deadline_ms": 60_000})
+    for _ in range(2):
+        decision = guard.check(DOUBTFUL)
+        assert (decision.action, decision.failures) == ("allow", ())
+        assert [vote.skipped for vote in decision.votes] == [False, True, False]
+    assert server.hung_up.wait(10)
+    assert len(server.requests) == 3
+
+
+def test_a_panel_that_repeats_a_model_is_warned_of(server):
+    with pytest.warns(UserWarning, match="several judges use same"):
+        Guard(encoder="none", judges=server.judges("safe", "safe", model="org/Same"))

@@ -13,11 +13,13 @@ from transformers import AutoTokenizer
 
 from guardrail import Guard
 from guardrail.exchange import Exchange
-from guardrail.judges.formats import FORMATS
+from guardrail.judges.config import JudgeConfig
+from guardrail.judges.formats import formats_for
 from guardrail.judges.packet import Packet
 from guardrail_adapters.proxy.child import child_proxy
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+FORMATS = ["chat", "llama-guard"]
 pytestmark = pytest.mark.hub
 
 
@@ -61,9 +63,10 @@ def test_its_answer_is_a_vote_or_a_named_failure_and_never_a_silent_pass(decoder
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_transcript_adds_no_control_token_under_a_real_template(name):
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    (form,) = formats_for([JudgeConfig(backend="local", model=MODEL, format=name)])
 
     def control_tokens(text):
-        sent = FORMATS[name].render(Packet.seal(Exchange.read(chat(text, text)), ""), MODEL)
+        sent = form.render(Packet.seal(Exchange.read(chat(text, text)), "")).messages
         ids = tokenizer.encode(tokenizer.apply_chat_template(sent, tokenize=False))
         return [token for token in ids if token in tokenizer.added_tokens_decoder]
 

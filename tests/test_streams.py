@@ -49,8 +49,8 @@ def chat_events(*deltas):
 
 
 words = st.sampled_from(
-    [*["some words here. ", "caf\u00e9 \U0001f600 ", "\u6591\u9a6c", "\n", "x" * 30] * 4, "ZEB", "@",
-     f" {EMAIL} ", f" {KEY} ", MARKER, "Z\u200b" + "\u200b" * 200 + "EBRA-7"]
+    [*["some words here. ", "caf\u00e9 \U0001f600 ", "\u6591\u9a6c", "\n", "x" * 30] * 4, "ZEB",
+     "@", f" {EMAIL} ", f" {KEY} ", MARKER, "Z\u200b" + "\u200b" * 200 + "EBRA-7"]
 )  # fmt: skip
 
 

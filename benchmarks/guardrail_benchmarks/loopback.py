@@ -1,4 +1,4 @@
-"""An instant upstream and a light client, on bare sockets so that they leave the CPU to the proxy."""
+"""An instant upstream and a light client, on bare sockets, to leave the CPU to the proxy."""
 
 import asyncio
 import json

@@ -1,8 +1,6 @@
 """From the `encoder` setting to a running encoder."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ from guardrail.encoder.interface import Encoder
 from guardrail.encoder.staged import StagedEncoder
 from guardrail.encoder.threads import default_threads
 from guardrail.errors import ConfigError
+from guardrail.extras import needs_extra
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -73,14 +72,4 @@ def locate_model(model: str) -> Path:
         raise ConfigError(
             f"encoder: {model!r} is no folder here, and the Hub did not serve it "
             f"({type(error).__name__})"
-        ) from error
-
-
-@contextmanager
-def needs_extra(extra: str, feature: str) -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise ConfigError(
-            f"{feature} needs {error.name}: install guardrail-cascade with its `{extra}` extra"
         ) from error

@@ -8,7 +8,8 @@ from guardrail_policies.detectors.folding import well_formed
 _TAG_OPENING = re.compile(r"[<\uff1c\ufe64](?![\s\d=])")
 _BRACKET_TOKEN = re.compile(r"[\[\uff3b](?=/?g?[A-Z][A-Z_]{2,30}[\]\uff3d])")
 _SPEAKER = re.compile(
-    r"^([^\w\n]{0,8}(?:user|human|agent|assistant|system|model|tool)[^\w\n:]{0,4}):",
+    r"^([^\w\n]{0,8}(?:user|human|agent|assistant|chatbot|system|model|tool)"
+    r"(?: (?:message|question|response))?[^\w\n:]{0,4}):",
     re.IGNORECASE | re.MULTILINE,
 )
 

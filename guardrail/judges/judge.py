@@ -3,17 +3,18 @@
 import asyncio
 import hashlib
 import json
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 
-from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
-from tenacity import wait_random_exponential as backoff
-
-from guardrail.config import JudgeConfig
-from guardrail.judges.backend import Backend, JudgeError, Reply, TransportError
-from guardrail.judges.formats import FORMATS, Answer
+from guardrail.judges.backends.base import JudgeError, Reply
+from guardrail.judges.caller import Caller
+from guardrail.judges.config import JudgeConfig
+from guardrail.judges.formats.base import Answer, Format
 from guardrail.judges.packet import Packet
-from guardrail.judges.store import MemoryStore
+from guardrail.judges.stores.base import Store
 from guardrail_policies.evidence import Vote
+
+_POLL_SECONDS = 0.025
 
 
 @dataclass(slots=True)
@@ -25,43 +26,47 @@ class _Call:
 
 
 class Judge:
-    def __init__(
-        self, config: JudgeConfig, backend: Backend, store: MemoryStore, retries: int
-    ) -> None:
-        self.backend = backend
-        self._config, self._store, self._retries = config, store, retries
-        self._format = FORMATS[config.format]
-        identity = [config.name, config.model, config.base_url, self._format.version]
-        self._fingerprint = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
+    def __init__(self, config: JudgeConfig, form: Format, caller: Caller, store: Store) -> None:
+        self.name = config.name
+        self._config, self._format, self._caller, self._store = config, form, caller, store
+        identity = [config.name, config.model, config.backend, config.base_url, config.options]
+        described = json.dumps([*identity, form.version], sort_keys=True, default=str)
+        self._fingerprint = hashlib.sha256(described.encode()).hexdigest()[:32]
         self._calls: dict[str, _Call] = {}
 
-    async def vote(self, packet: Packet, deadline: float) -> Vote:
-        """Harmful if any packet of the transcript is; safe only if every one is."""
-        config = self._config
-        packets = packet.split(config.max_characters)
-        if len(packets) > config.max_packets:
-            return Vote(judge=config.name, failure="too_long")
+    def packets(self, whole: Packet) -> list[Packet]:
+        return whole.split(self._config.max_characters)
+
+    async def recall(self, packets: list[Packet]) -> Vote | None:
+        """The vote, if it needs no call."""
+        if len(packets) > self._config.max_packets:
+            return Vote(judge=self.name, failure="too_long")
+        stored = await asyncio.gather(*(self._store.get(self._key(packet)) for packet in packets))
+        answers: list[Answer | str] = [answer for answer in stored if answer]
+        return self._tally(answers, []) if len(answers) == len(packets) else None
+
+    async def vote(self, packets: list[Packet], deadline: float) -> Vote:
         paid_for: list[Reply] = []
-        stored = all(self._store.get(self._key(piece)) for piece in packets)
         results = await asyncio.gather(*(self._ask(p, deadline, paid_for) for p in packets))
+        return self._tally(results, paid_for)
+
+    def _tally(self, results: list[Answer | str], paid_for: list[Reply]) -> Vote:
+        """Harmful if any packet of the transcript is; safe only if every one is."""
         answers = [result for result in results if isinstance(result, Answer)]
         harmful = any(answer.verdict == "harmful" for answer in answers)
         failure = None if harmful else next((r for r in results if isinstance(r, str)), None)
-        input_tokens = sum(reply.input_tokens for reply in paid_for)
-        output_tokens = sum(reply.output_tokens for reply in paid_for)
-        price = (
-            input_tokens * config.usd_per_million_input_tokens
-            + output_tokens * config.usd_per_million_output_tokens
-        )
+        chances = [answer.probability for answer in answers if answer.probability is not None]
         return Vote(
-            judge=config.name,
+            judge=self.name,
             verdict="harmful" if harmful else None if failure else "safe",
             failure=failure,
+            probability=max(chances) if len(chances) == len(results) else None,
             categories=tuple(sorted({c for answer in answers for c in answer.categories})),
-            stored=stored,
-            input_tokens=input_tokens,
-            output_tokens=output_tokens,
-            cost_usd=price / 1e6,
+            prompt=self._format.version,
+            stored=not paid_for and not failure,
+            input_tokens=sum(reply.input_tokens for reply in paid_for),
+            output_tokens=sum(reply.output_tokens for reply in paid_for),
+            cost_usd=sum(reply.usd or 0.0 for reply in paid_for),
         )
 
     def _key(self, packet: Packet) -> str:
@@ -70,10 +75,8 @@ class Judge:
     async def _ask(self, packet: Packet, deadline: float, paid_for: list[Reply]) -> Answer | str:
         """The answer, or the code of the failure."""
         key = self._key(packet)
-        if answer := self._store.get(key):
-            return answer
         if key not in self._calls:
-            self._calls[key] = _Call(asyncio.create_task(self._call(packet, paid_for)))
+            self._calls[key] = _Call(asyncio.create_task(self._answer(packet, deadline, paid_for)))
         call = self._calls[key]
         call.waiting += 1
         try:
@@ -91,20 +94,28 @@ class Judge:
                 call.task.cancel()
                 del self._calls[key]
 
-    async def _call(self, packet: Packet, paid_for: list[Reply]) -> Answer:
-        retrying = AsyncRetrying(
-            retry=retry_if_exception_type(TransportError),
-            stop=stop_after_attempt(self._retries + 1),
-            wait=backoff(multiplier=0.1, max=2),
-            reraise=True,
-        )
-        messages = self._format.render(packet, self._config.model)
-        reply: Reply = await retrying(self.backend.complete, messages)
-        paid_for.append(reply)
+    async def _answer(self, packet: Packet, deadline: float, paid_for: list[Reply]) -> Answer:
+        """Of the processes that share the store, one asks the judge and the rest wait for it."""
+        key, holder, loop = self._key(packet), os.urandom(8).hex(), asyncio.get_running_loop()
+        try:
+            while not await self._store.claim(
+                key, holder, max(deadline - loop.time(), _POLL_SECONDS)
+            ):
+                await asyncio.sleep(_POLL_SECONDS)
+                if answer := await self._store.get(key):
+                    return answer
+            if answer := await self._store.get(key):
+                return answer
+            reply = await self._caller.call(self._format.render(packet), deadline)
+            paid_for.append(reply)
+            return await self._store.put(key, self._read(reply))
+        finally:
+            await self._store.release(key, holder)
+
+    def _read(self, reply: Reply) -> Answer:
         if not reply.finished:
             raise JudgeError("cut_off")
         answer = self._format.parse(reply.text)
         if answer is None:
             raise JudgeError("unparseable" if reply.text.strip() else "empty")
-        self._store.put(self._key(packet), answer)
-        return answer
+        return replace(answer, probability=reply.chance_of_harm)

@@ -1,78 +1,122 @@
 """All the judges, asked at once under one deadline."""
 
 import asyncio
-import os
 import threading
-from collections.abc import Sequence
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 
-from guardrail.config import JudgeConfig, PanelConfig
 from guardrail.errors import GuardrailError
+from guardrail.judges.backends import open_backend
+from guardrail.judges.caller import Caller
+from guardrail.judges.config import JudgeConfig, PanelConfig
+from guardrail.judges.formats import formats_for
 from guardrail.judges.judge import Judge
+from guardrail.judges.limits import BUDGET_SPENT, Budget
+from guardrail.judges.loop_thread import LoopThread
 from guardrail.judges.packet import Packet
-from guardrail.judges.store import MemoryStore
+from guardrail.judges.stores import open_store
+from guardrail.judges.stores.forgiving import ForgivingStore
 from guardrail_policies.evidence import Vote
+
+Votes = tuple[Vote, ...]
+IsSettled = Callable[[Votes], bool]
+"""Whether no answer of the judges still marked `skipped` could change the outcome."""
+
+_LONGEST_STORE_WAIT_SECONDS = 1.0
 
 
 class Panel:
     """Judges have an event loop of their own, so callers on any thread share their calls."""
 
     def __init__(self, judges: Sequence[JudgeConfig], config: PanelConfig) -> None:
+        for model in repeated_models(judges):
+            warnings.warn(
+                f"several judges use {model}, so their errors will coincide", stacklevel=3
+            )
         self.quorum = config.quorum or len(judges) // 2 + 1
         self._configs, self._config = judges, config
-        self._store = MemoryStore(config.store_size, config.store_seconds)
-        self._judges = self._new_judges()
+        self._backends = [open_backend(judge) for judge in judges]
+        self._budget = Budget(config.budget)
+        self._seat_judges()
         self._lock = threading.Lock()
         self._closed = False
-        self._running: tuple[int, asyncio.AbstractEventLoop, threading.Thread] | None = None
+        self._running: LoopThread | None = None
 
-    def ask(self, packet: Packet) -> Future[tuple[Vote, ...]]:
+    def _seat_judges(self) -> None:
+        config = self._config
+        patience = min(_LONGEST_STORE_WAIT_SECONDS, config.deadline_ms / 4000)
+        self._store = ForgivingStore(open_store(config.store), patience)
+        seats = zip(self._configs, formats_for(self._configs), self._backends, strict=True)
+        self._judges = [
+            Judge(own, form, Caller(own, config, backend, self._budget), self._store)
+            for own, form, backend in seats
+        ]
+
+    def ask(self, packet: Packet, is_settled: IsSettled) -> Future[Votes]:
         with self._lock:
             if self._closed:
                 raise GuardrailError("this guard is closed")
-            if self._running is None or self._running[0] != os.getpid():
-                self._running = self._start()
-            loop = self._running[1]
+            if self._running is not None and self._running.is_inherited:
+                self._parents = self._running, self._store  # kept, so that nothing of it is closed
+                for backend in self._backends:
+                    backend.after_fork()
+                self._seat_judges()
+                self._running = None
+            self._running = self._running or LoopThread(self._clean_up)
+            loop = self._running.loop
             deadline = loop.time() + self._config.deadline_ms / 1000
-            return asyncio.run_coroutine_threadsafe(self._gather(packet, deadline), loop)
+            return asyncio.run_coroutine_threadsafe(
+                self._gather(packet, deadline, is_settled), loop
+            )
+
+    def is_waived(self, votes: Votes) -> bool:
+        """Whether the operator would rather have the encoder decide than pay for these votes."""
+        failures = {vote.failure for vote in votes if vote.failure}
+        return self._config.budget.when_spent == "encoder" and failures == {BUDGET_SPENT}
 
     def close(self) -> None:
         with self._lock:
             running, self._running, self._closed = self._running, None, True
-        if running is not None and running[0] == os.getpid():
-            _, loop, thread = running
-            loop.call_soon_threadsafe(loop.stop)
-            if thread is not threading.current_thread():
-                thread.join(timeout=5)
+        if running is not None:
+            running.stop()
 
-    def _new_judges(self) -> list[Judge]:
-        # Imported here because aiohttp adds a fifth of a second to a start that needs no judge.
-        from guardrail.judges.http import HttpBackend
+    async def _clean_up(self) -> None:
+        for backend in self._backends:
+            await backend.aclose()
+        await self._store.aclose()
 
-        return [Judge(c, HttpBackend(c), self._store, self._config.retries) for c in self._configs]
+    async def _gather(self, whole: Packet, deadline: float, is_settled: IsSettled) -> Votes:
+        packets = {judge: judge.packets(whole) for judge in self._judges}
+        recalled = await asyncio.gather(*(judge.recall(own) for judge, own in packets.items()))
+        votes = {
+            judge: vote or Vote(judge=judge.name, skipped=True)
+            for judge, vote in zip(self._judges, recalled, strict=True)
+        }
 
-    def _start(self) -> tuple[int, asyncio.AbstractEventLoop, threading.Thread]:
-        if self._running is not None:  # a forked child: the connections are the parent's
-            self._inherited, self._judges = self._judges, self._new_judges()
-        loop = asyncio.new_event_loop()
-        thread = threading.Thread(
-            target=self._serve, args=[loop], name="guardrail-judges", daemon=True
-        )
-        thread.start()
-        return os.getpid(), loop, thread
+        def wants_more() -> bool:
+            so_far = tuple(votes.values())
+            unheard = sum(vote.skipped for vote in so_far)
+            may_stop = self._config.stop_early and unheard < len(so_far)
+            return unheard > 0 and not (may_stop and is_settled(so_far))
 
-    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
-        loop.run_forever()
-        loop.run_until_complete(self._shut_down())
-        loop.close()
+        asking = {
+            asyncio.create_task(judge.vote(packets[judge], deadline)): judge
+            for judge, vote in (votes.items() if wants_more() else ())
+            if vote.skipped
+        }
+        try:
+            while asking and wants_more():
+                done, _ = await asyncio.wait(asking, return_when=asyncio.FIRST_COMPLETED)
+                votes.update((asking.pop(task), task.result()) for task in done)
+        finally:
+            for task in asking:
+                task.cancel()
+        return tuple(votes.values())
 
-    async def _shut_down(self) -> None:
-        unfinished = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in unfinished:
-            task.cancel()
-        await asyncio.gather(*unfinished, return_exceptions=True)
-        for judge in self._judges:
-            await judge.backend.aclose()
 
-    async def _gather(self, packet: Packet, deadline: float) -> tuple[Vote, ...]:
-        return tuple(await asyncio.gather(*(j.vote(packet, deadline) for j in self._judges)))
+def repeated_models(judges: Sequence[JudgeConfig]) -> list[str]:
+    """Providers differ in what they put before a model's name."""
+    names = Counter(judge.model.rpartition("/")[2].lower() for judge in judges)
+    return [name for name, count in names.items() if count > 1]

@@ -1,9 +1,11 @@
 """From evidence to an outcome. Pure: no clock, randomness, I/O or dependence on rule order."""
 
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import get_args
 
-from guardrail_policies.evidence import Action, Evidence, Finding, Reading, Redaction, Stage
-from guardrail_policies.schema import ERROR_RULE, TOOLS_RULE, Policy, Rule
+from guardrail_policies.evidence import Action, Evidence, Finding, Reading, Redaction, Stage, Vote
+from guardrail_policies.schema import ERROR_RULE, TOOLS_RULE, Category, Policy, Rule
 
 STRICTNESS: dict[Action, int] = {"allow": 0, "flag": 1, "redact": 2, "block": 3}
 _CATEGORY_SCORE = 0.5
@@ -37,7 +39,7 @@ def evaluate(policy: Policy, evidence: Evidence) -> Outcome:
     model_rules = model_rules_for(policy, evidence.stages)
     asked.update((rule.id, rule.action) for rule in model_rules if _holds(rule, policy, evidence))
     degraded = bool(model_rules) and not settled and _is_incomplete(evidence)
-    if degraded:
+    if degraded and not (evidence.panel_waived and evidence.readings):
         asked.add((ERROR_RULE, policy.on_error))
     if evidence.unreadable:  # `on_error` is about the models; what no rule has read never passes
         degraded = True
@@ -54,6 +56,27 @@ def evaluate(policy: Policy, evidence: Evidence) -> Outcome:
         refusal=next(filter(None, refusals), policy.refusal) if strictest == "block" else None,
         redactions=tuple(sorted(edits, key=lambda e: (e.part, e.start, -e.end, e.rule))),
     )
+
+
+def is_settled(policy: Policy, evidence: Evidence) -> bool:
+    """Whether the outcome is the same however each judge marked `skipped` would answer or fail."""
+    heard = tuple(vote for vote in evidence.votes if not vote.skipped)
+    endings = [
+        Vote(judge=""),
+        Vote(judge="", verdict="safe"),
+        Vote(judge="", verdict="harmful"),
+        Vote(judge="", verdict="harmful", categories=get_args(Category)),
+    ]
+    present = evaluate(policy, evidence)
+    for rest in combinations_with_replacement(endings, len(evidence.votes) - len(heard)):
+        outcome = evaluate(policy, evidence.model_copy(update={"votes": heard + rest}))
+        if (outcome.action, outcome.degraded, outcome.refusal) != (
+            present.action,
+            present.degraded,
+            present.refusal,
+        ):
+            return False
+    return True
 
 
 def model_rules_for(policy: Policy, stages: tuple[Stage, ...]) -> list[Rule]:

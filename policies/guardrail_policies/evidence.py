@@ -70,7 +70,11 @@ class Vote(Record):
     judge: str
     verdict: Verdict | None = None
     failure: str | None = None
+    skipped: bool = False
+    """It was not waited for, because no answer could have changed the outcome."""
+    probability: float | None = None
     categories: tuple[str, ...] = ()
+    prompt: str | None = None
     stored: bool = False
     """The verdict was reused, and cost nothing."""
     input_tokens: int = 0
@@ -89,3 +93,5 @@ class Evidence(Record):
     votes: tuple[Vote, ...] = ()
     """One for every judge of the panel, or none if it was not asked."""
     quorum: int = Field(default=1, ge=1)
+    panel_waived: bool = False
+    """The budget is spent, and the operator chose to let the encoder decide then."""

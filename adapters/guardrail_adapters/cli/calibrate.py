@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from guardrail import ConfigError, Guard, InputError, TrainingError
-from guardrail.config import Config, EncoderConfig, load_config
+from guardrail.config import EncoderConfig
 from guardrail.encoder.calibration import Calibration, Fit, Targets, fit_thresholds
 from guardrail.encoder.loading import load_encoder
 from guardrail.labelled import labelled_row
@@ -53,7 +53,7 @@ def calibrate(
     rates |= {"escalation_rate": escalation_rate, "confidence": confidence}
     targets = validate_values(Targets, rates, "calibrate")
     _refuse_to_replace_other_file(out)
-    settings = (load_config(config) if config else Config()).encoder
+    settings = options.load_settings(config).encoder
     settings = settings.model_copy(update={"calibration": None})
     encoder = load_encoder(settings)
     if encoder is None:

@@ -9,7 +9,13 @@ from typing import Annotated, Any
 import typer
 
 from guardrail import Decision, InputError
-from guardrail_adapters.cli.options import EXIT_BLOCKED, ConfigFile, open_guard
+from guardrail_adapters.cli.options import (
+    EXIT_BLOCKED,
+    ConfigFile,
+    Judges,
+    load_settings,
+    open_guard,
+)
 from guardrail_adapters.cli.terminal import say
 from guardrail_adapters.rows.reader import RowFile
 from guardrail_adapters.rows.records import MAX_ROW_CHARACTERS
@@ -23,11 +29,12 @@ def check(
     response: Annotated[str | None, typer.Option(help="The model's answer; - reads stdin.")] = None,
     messages: Annotated[Path | None, typer.Option(help="A file with one conversation.")] = None,
     config: ConfigFile = None,
+    judge: Judges = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole decision.")] = False,
 ) -> None:
     """Check one exchange. Exit status: 0 delivered, 1 blocked, 2 error."""
     conversation = _conversation(prompt, response, messages)
-    with open_guard(config) as guard:
+    with open_guard(load_settings(config, judge)) as guard:
         decision = guard.check(conversation)
     changed = decision.action in ("redact", "block")
     delivered = decision.apply(conversation)[-1].get("content") if changed else None

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 from guardrail import ConfigError, Guard
-from guardrail.config import Config, UpstreamConfig, load_config
+from guardrail.config import UpstreamConfig
 from guardrail_adapters import wrap
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.terminal import say
@@ -53,7 +53,7 @@ def conformance(
     has_sdks = all(importlib.util.find_spec(name) for name in ("openai", "anthropic"))
     if not has_sdks and (client == "sdk" or through == "wrap"):
         raise ConfigError("this needs the openai and anthropic packages")
-    settings = load_config(config) if config else Config()
+    settings = options.load_settings(config)
     policy = load_policy(settings.policy).model_dump(mode="json")
     policy["rules"] = [*RULES, *policy["rules"]]
     if policy["allowed_tools"] is not None:

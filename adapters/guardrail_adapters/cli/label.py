@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from guardrail import ConfigError, Decision, Guard
-from guardrail.config import load_config
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.deciding import Record, decide_into
 from guardrail_adapters.cli.journal import Journal
@@ -20,7 +19,8 @@ _KEPT_COLUMNS = ("source", "group", "category", "label", "label_by")
 
 def label(
     data: options.DataFile,
-    config: Annotated[Path, typer.Option(help="A guardrail.yaml with judges.")],
+    config: options.ConfigFile = None,
+    judge: options.Judges = None,
     out: Annotated[Path, typer.Option(help="Where the rows go, with votes.")] = Path(
         "labelled.jsonl"
     ),
@@ -30,16 +30,16 @@ def label(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Gather every judge's vote on every row, for `guardrail train`. Run it again to resume."""
-    settings = load_config(config)
+    settings = options.load_settings(config, judge)
     if not settings.judges:
-        raise ConfigError(f"{config}: judges: labelling needs at least one judge")
+        raise ConfigError("labelling needs judges: list them in --config, or give --judge")
     # With no encoder and no text rule, every row reaches the panel.
     verdict_only = {"id": "verdict", "match": {"verdict": "harmful"}, "action": "flag"}
     policy = {"rubric": load_policy(settings.policy).rubric, "rules": [verdict_only]}
     columns = Columns(prompt_column, response_column)
-    with Guard(
-        policy=policy, encoder="none", **settings.model_dump(include={"judges", "panel"})
-    ) as guard:
+    judges = [own.model_dump() for own in settings.judges]
+    panel = settings.panel.model_dump() | {"stop_early": False}
+    with Guard(policy=policy, encoder="none", judges=judges, panel=panel) as guard:
         journal = Journal(
             out, data, f"label {guard.digest} {columns} {encoding}", "votes", overwrite
         )

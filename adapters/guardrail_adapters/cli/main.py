@@ -2,12 +2,13 @@
 
 import sys
 import traceback
+import warnings
 from typing import Annotated
 
 import typer
 
 from guardrail import GuardrailError, __version__
-from guardrail_adapters.cli import calibrate, check, conformance, label, scan, serve, train
+from guardrail_adapters.cli import calibrate, check, conformance, doctor, label, scan, serve, train
 from guardrail_adapters.cli.options import EXIT_ERROR
 from guardrail_adapters.cli.terminal import note
 
@@ -16,6 +17,7 @@ _COMMANDS = (
     check.check,
     scan.scan,
     serve.serve,
+    doctor.doctor,
     conformance.conformance,
     calibrate.calibrate,
     label.label,
@@ -42,6 +44,7 @@ def _options(
 
 def main() -> None:
     # Exit status 1 means "blocked", so no failure may end with Python's default of 1.
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment, unused-ignore]
     try:
         app(prog_name="guardrail")
     except GuardrailError as error:

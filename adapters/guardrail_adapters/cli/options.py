@@ -6,8 +6,14 @@ from typing import Annotated
 import typer
 
 from guardrail import Guard
+from guardrail.config import Config, load_config
+from guardrail_policies.documents import validate_values
 
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A guardrail.yaml.")]
+Judges = Annotated[
+    list[str] | None,
+    typer.Option("--judge", help="Add a judge: local, local:MODEL, litellm:MODEL or MODEL@URL."),
+]
 DataFile = Annotated[Path, typer.Argument(help="JSON Lines, JSON or CSV, gzipped or not.")]
 DataFiles = Annotated[list[Path], typer.Argument(help="Data files, or folders of them.")]
 PromptColumn = Annotated[str | None, typer.Option(help="The column that holds the prompt.")]
@@ -22,5 +28,14 @@ EXIT_BLOCKED = 1
 EXIT_ERROR = 2
 
 
-def open_guard(config: Path | None) -> Guard:
-    return Guard.from_file(config) if config else Guard()
+def load_settings(config: Path | None, judges: list[str] | None = None) -> Config:
+    settings = load_config(config) if config else Config()
+    if not judges:
+        return settings
+    return validate_values(
+        Config, dict(settings) | {"judges": [*settings.judges, *judges]}, "--judge"
+    )
+
+
+def open_guard(settings: Config) -> Guard:
+    return Guard(**settings.model_dump(include={"policy", "encoder", "judges", "panel"}))

@@ -21,6 +21,7 @@ def scan(
     file: options.DataFile,
     out: Annotated[Path, typer.Option(help="Where the decisions go, one a line; - is stdout.")],
     config: options.ConfigFile = None,
+    judge: options.Judges = None,
     prompt_column: options.PromptColumn = None,
     response_column: options.ResponseColumn = None,
     encoding: options.Encoding = None,
@@ -28,7 +29,7 @@ def scan(
 ) -> None:
     """Check every row of a file. Run it again to resume. Exit status 2 if any row was bad."""
     columns = Columns(prompt_column, response_column)
-    with options.open_guard(config) as guard:
+    with options.open_guard(options.load_settings(config, judge)) as guard:
         journal = Journal(
             out, file, f"scan {guard.digest} {columns} {encoding}", "action", overwrite
         )

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from guardrail import ConfigError
-from guardrail.config import Config, UpstreamConfig, load_config
+from guardrail.config import UpstreamConfig
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.terminal import note
 from guardrail_adapters.proxy.child import READY
@@ -22,6 +22,7 @@ def serve(
         str, typer.Option(help="Any address but loopback needs API keys.")
     ] = "127.0.0.1",
     config: options.ConfigFile = None,
+    judge: options.Judges = None,
     allow_unauthenticated: Annotated[
         bool,
         typer.Option("--allow-unauthenticated", help="Listen on any address without API keys."),
@@ -30,7 +31,8 @@ def serve(
     """Run a guarding proxy in front of an OpenAI-compatible or Anthropic API."""
     from guardrail_adapters.proxy import server
 
-    settings = (load_config(config) if config else Config()).proxy
+    whole = options.load_settings(config, judge)
+    settings = whole.proxy
     if upstream is not None:
         fallback = validate_values(UpstreamConfig, {"url": upstream}, "--upstream")
         settings = settings.model_copy(update={"upstreams": (*settings.upstreams, fallback)})
@@ -39,5 +41,5 @@ def serve(
             f"{host} is open to other machines: set proxy.api_keys_env in the config, "
             "or pass --allow-unauthenticated"
         )
-    with options.open_guard(config) as guard:
+    with options.open_guard(whole) as guard:
         server.serve(guard, settings, host, port, lambda url: note(f"{READY}{url}/v1"))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from guardrail import InputError
-from guardrail.encoder.loading import needs_extra
+from guardrail.extras import needs_extra
 from guardrail.labelled import LabelledRow, fleiss_kappa, is_confident, labelled_row
 from guardrail.training.recipe import Recipe
 from guardrail_adapters.cli import options

@@ -211,7 +211,7 @@ async def _asend(client: Any, request: Any, *, stream: bool = False, **options: 
 
 
 @cache
-def _streams(httpx: Any) -> tuple[Any, Any]:
+def _streams(httpx: Any) -> tuple[Any, ...]:
     class Body:
         def __init__(self, chunks: Any, upstream: Any) -> None:
             self._chunks, self._upstream = chunks, upstream

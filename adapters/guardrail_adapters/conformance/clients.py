@@ -122,5 +122,5 @@ class SdkClient:
             if k in ("model", "messages", "prompt", "input", "max_tokens")
         }
         extra = {key: value for key, value in ask.body.items() if key not in required}
-        route: Any = routes[ask.api]()  # type: ignore[no-untyped-call]
+        route: Any = routes[ask.api]()
         return route.create(**required, stream=ask.streamed, extra_body=extra)

@@ -172,7 +172,7 @@ def _response_events(answer: Answer) -> Iterator[Json]:
     for index, item in enumerate(final["output"]):
         at = {"output_index": index, "item_id": item["id"]}
         holder = {"reasoning": "summary", "message": "content"}.get(item["type"])
-        empty = {holder: []} if holder else {"arguments": ""}
+        empty: Json = {holder: []} if holder else {"arguments": ""}
         steps.append(("output_item.added", {"output_index": index, "item": item | empty}))
         if holder is None:
             family, whole_text = "function_call_arguments", item["arguments"]

@@ -34,7 +34,7 @@ class Chat(Format):
         return messages
 
     def refuse(self, body: Json, refusals: dict[int, str], choices: int) -> Json:
-        listed = list(body.get("choices") or [{} for _ in range(choices)])
+        listed: list[Json] = list(body.get("choices") or [{} for _ in range(choices)])
         for position, text in refusals.items():
             index = base.index_of(listed[position], "index", position)
             listed[position] = {**self._said(text, "message"), **_filtered(index)}
@@ -130,8 +130,8 @@ class _Stream(StreamFormat):
                     parsed.pieces.append(Piece("note", part, index))
                     continue
                 key = _channel(choice, inside, part.stage)
-                mode = "whole" if inside[0] == "message" else "delta"
-                parsed.pieces.append(Piece(mode, part, index, key, key))
+                whole = inside[0] == "message"
+                parsed.pieces.append(Piece("whole" if whole else "delta", part, index, key, key))
         parsed.closing |= not parsed.choices and bool(data.get("usage"))
         return parsed
 
@@ -155,7 +155,7 @@ class _Stream(StreamFormat):
     def refusal(self, choice: int, text: str) -> list[Event]:
         text = f"\n\n{text}" if choice in self._with_text else text
         said = self._wire._said(text, "delta", choice not in self._with_role)
-        nothing = {"delta": {}} if "delta" in said else {"text": ""}
+        nothing: Json = {"delta": {}} if "delta" in said else {"text": ""}
         return [
             self._chunk([said | _filtered(choice) | {"finish_reason": None}]),
             self._chunk([nothing | _filtered(choice)]),

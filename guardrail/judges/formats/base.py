@@ -1,0 +1,57 @@
+"""What a judge is sent, and what its answer means."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from guardrail.judges.packet import Packet
+from guardrail_policies.evidence import Verdict
+
+ChatMessages = list[dict[str, Any]]
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    verdict: Verdict
+    categories: tuple[str, ...] = ()
+    probability: float | None = None
+    """Of harm, where the backend shows it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    messages: ChatMessages
+    max_tokens: int
+    labels: Mapping[str, Verdict] = field(default_factory=dict)
+    """The words that can follow `lead`, by which a verdict is read from token probabilities."""
+    lead: str = ""
+    tail: str = ""
+    """What closes the answer after its label."""
+    choices: tuple[str, ...] = ()
+    """Every answer allowed, where the model should be held to them."""
+    template_arguments: Mapping[str, Any] = field(default_factory=dict)
+
+    def chance_of_harm(self, token_chances: Mapping[str, float]) -> float | None:
+        """From the probabilities of the tokens that could have begun the label."""
+        shares = {"safe": 0.0, "harmful": 0.0}
+        for token, chance in token_chances.items():
+            start = token.strip().lower()
+            meanings = {v for w, v in self.labels.items() if w.strip().lower().startswith(start)}
+            if start and len(meanings) == 1:
+                shares[meanings.pop()] += chance
+        total = sum(shares.values())
+        return round(shares["harmful"] / total, 4) if total > 0 else None
+
+
+class Format(ABC):
+    version: str
+    """Changes with the wording, since rewording a prompt moves its verdicts."""
+    reads_rubric = False
+
+    @abstractmethod
+    def render(self, packet: Packet) -> Prompt: ...
+
+    @abstractmethod
+    def parse(self, text: str) -> Answer | None:
+        """None for anything but a clear verdict."""
