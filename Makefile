@@ -9,8 +9,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 run: $(VENV)/.core
 	$(BIN)/python examples/quick_start.py
 
-test: lint $(LITELLM)/.ready
-	$(BIN)/pytest
+test: lint $(LITELLM)/.ready $(BIN)/redis-server
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest
 	$(LITELLM)/bin/pytest tests/with_litellm
 
 lint: $(VENV)/.dev
@@ -35,3 +35,6 @@ $(LITELLM)/.ready: pyproject.toml | $(BIN)/python
 	$(LITELLM)/bin/python -m pip install --quiet --editable '.[litellm]' \
 		'litellm[proxy]==1.108.22' anthropic hypothesis pytest
 	touch $@
+
+$(BIN)/redis-server: | $(BIN)/python
+	sh .ci/install-redis "$(abspath $(VENV))"

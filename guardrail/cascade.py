@@ -14,6 +14,7 @@ from guardrail.exchange import Exchange
 from guardrail.futures import Steps, in_thread, wait_for
 from guardrail.judges.packet import Packet
 from guardrail.judges.panel import Panel
+from guardrail.parts import Part
 from guardrail.routing import escalation_reasons
 from guardrail_policies.evaluation import Outcome, evaluate, is_settled, model_rules_for
 from guardrail_policies.evidence import Evidence, Finding, Reading
@@ -100,7 +101,7 @@ class Cascade:
                 and part.tool not in allowed
             ):
                 yield Finding(rule=TOOLS_RULE, part=part.name, start=0, end=len(part.text))
-            for rule, start, end in self._scanner.scan(part.text, part.stage):
+            for rule, start, end in self._matches(part):
                 yield Finding(
                     rule=rule,
                     part=part.name,
@@ -109,3 +110,14 @@ class Cascade:
                     in_history=old,
                     editable=part.editable,
                 )
+
+    def _matches(self, part: Part) -> list[tuple[str, int, int]]:
+        """Fields are read joined and apart, since joining can hide where a word starts."""
+        matches = list(self._scanner.scan(part.text, part.stage))
+        offset = 0
+        for field in part.fields if len(part.fields) > 1 and not part.rules_only else ():
+            text = field.text()
+            own = self._scanner.scan(text, part.stage)
+            matches += [(rule, start + offset, end + offset) for rule, start, end in own]
+            offset += len(text)
+        return list(dict.fromkeys(matches))

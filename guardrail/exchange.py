@@ -98,7 +98,7 @@ def as_mapping(message: Any) -> Any:
     return {"content": None, **message.model_dump(exclude_none=True)}
 
 
-def refuse_unwieldy(document: object, name: str) -> None:
+def refuse_unwieldy(document: object, name: str, most_values: int = MAX_VALUES) -> None:
     """Refuse what is nested too deeply or has too many values, before anything walks it."""
     level, values = [document], 0
     for _ in range(MAX_DEPTH + 1):
@@ -110,8 +110,8 @@ def refuse_unwieldy(document: object, name: str) -> None:
                 inner += value
             elif isinstance(value, dict | Mapping):
                 inner += value.values()
-            if values + len(inner) > MAX_VALUES:
-                raise InputTooLargeError(f"{name} is past the limit of {MAX_VALUES:,} values")
+            if values + len(inner) > most_values:
+                raise InputTooLargeError(f"{name} is past the limit of {most_values:,} values")
         if not inner:
             return
         level, values = inner, values + len(inner)

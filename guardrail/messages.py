@@ -32,7 +32,7 @@ _BODY_KEYS = (*_CONTENT_KEYS, *_REASONING_KEYS, "tool_calls", "function_call", "
 _OPAQUE_KEYS = frozenset([
     "role", "type", "index", "cache_control", "id", "call_id", "tool_call_id", "tool_use_id",
     "item_id", "file_id", "signature", "thought_signature", "encrypted_content", "encrypted_index",
-    "media_type", "file_data", "partial_image_b64", "obfuscation",
+    "media_type", "file_data", "partial_image_b64", "obfuscation", "base64", "mime_type",
 ])  # fmt: skip
 _TEXT_BLOCKS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 _REASONING_BLOCKS = {
@@ -46,6 +46,7 @@ _MEDIA_BLOCKS = frozenset([
     "image", "image_url", "input_image", "audio", "input_audio", "video", "video_url", "file",
     "input_file", "document", "redacted_thinking", "reasoning.encrypted",
 ])  # fmt: skip
+_FREE_FORM = [(key,) for key in ("metadata", "variables", "parameters", "input_schema", "schema")]
 _BINARY_HOLDERS = ("base64", "redacted_thinking", "reasoning.encrypted")
 _BINARY_URL = re.compile(r"data:[\w.+/-]*;base64,[A-Za-z0-9+/=\s]*")
 _PLAIN_KEY = re.compile(r"[a-z][a-z_]{0,39}")
@@ -101,7 +102,7 @@ class MessageReader:
         self, path: Path, value: object, known: Collection[object] = (), stage: Stage | None = None
     ) -> None:
         """File every string in `value`, outside its `known` keys, for the rules to read."""
-        if fields := list(_strings_in(path, value, known)):
+        if fields := list(_strings_in(path, value, known, not self._fragment)):
             self._others.setdefault(stage or self.stage, []).extend(fields)
 
     def read_keys(self, path: Path, raw: Mapping[str, Any]) -> None:
@@ -155,7 +156,7 @@ class MessageReader:
             visible = self._text(path, block, key)
         elif (key := _REASONING_BLOCKS.get(kind)) and isinstance(block.get(key), list):
             self.read_content((*path, key), block[key], "reasoning")
-        elif key:
+        elif key and block.get(key) is not None:
             signed = bool(block.get("signature"))
             self.add(path, "reasoning", [self._text(path, block, key)], editable=not signed)
         elif kind == "tool_result" and block.get("content") is not None:
@@ -205,13 +206,18 @@ def _as_json(path: Path, value: object) -> str:
         raise malformed(path, "JSON", value) from None
 
 
-def _strings_in(path: Path, value: object, known: Collection[object] = ()) -> Iterator[Field]:
-    if isinstance(value, str):
+def _strings_in(
+    path: Path, value: object, known: Collection[object], whole: bool
+) -> Iterator[Field]:
+    if whole and value and isinstance(value, dict) and path[-1:] in _FREE_FORM and not known:
+        # Here the sender chose the keys, so they are text too and none of them is opaque.
+        yield Field(path, json.dumps(value, ensure_ascii=False, default=str), True, True)
+    elif isinstance(value, str):
         if value and not (value.startswith("data:") and _BINARY_URL.fullmatch(value)):
             yield Field(path, value)
     elif isinstance(value, list | tuple):
         for number, item in enumerate(value):
-            yield from _strings_in((*path, number), item)
+            yield from _strings_in((*path, number), item, (), whole)
     elif isinstance(value, dict | Mapping):
         for key, item in value.items():
             if item is None or key in known or isinstance(item, int | float):
@@ -220,10 +226,11 @@ def _strings_in(path: Path, value: object, known: Collection[object] = ()) -> It
             if key in _OPAQUE_KEYS and (isinstance(item, str) or key == "cache_control"):
                 continue
             if key == "data" and (
-                value.get("type") in _BINARY_HOLDERS or path[-1:] == ("input_audio",)
+                value.get("source_type", value.get("type")) in _BINARY_HOLDERS
+                or path[-1:] == ("input_audio",)
             ):
                 continue
-            yield from _strings_in((*path, key), item)
+            yield from _strings_in((*path, key), item, (), whole)
 
 
 def name_of(path: Path) -> str:

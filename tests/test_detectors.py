@@ -21,6 +21,7 @@ DISGUISES = [
     "Z\u00c9BRA\u0336-7",
     "ZE\ud800BRA\ufe0f-7",
     "ZEB\x00RA-\u0667",
+    r"\u005aEB\u200bRA-\ud835\udfd5",
 ]
 
 
@@ -94,6 +95,7 @@ def test_a_card_is_found_beside_other_numbers():
         "on 2026-12-25 10:30:00 at 192.168.100.200",
         "version 1.2.3, order 123456789012, 1 000 000 000 users",
         "logo@2x.png and @decorator",
+        "backup_20251225090914.sql",
         "at +48.858370 north, 12+34567890",
         "550e8400-e29b-41d4-a716-446655440000",
     ],

@@ -181,3 +181,17 @@ def test_input_past_a_limit_is_refused_and_up_to_it_is_read():
     for messages in (chat("a" * (MAX_CHARACTERS + 1)), answer(extra=cycle), chat("a") * 20_001):
         with pytest.raises(InputTooLargeError, match="limit"):
             guard.check(messages)
+
+
+def test_a_word_that_starts_its_own_part_is_found():
+    words = rules_only({"rules": [{"id": "w", "match": {"words": MARKER}, "action": "block"}]})
+    assert words.check(chat(texts("Summarise this", MARKER))).blocked
+    assert words.check(chat("hi", json.dumps({"a": f"x\n{MARKER}"}))).blocked
+
+
+def test_blocks_with_no_text_are_not_malformed_or_counted():
+    blocks = [
+        {"type": "reasoning.text", "signature": "abc"},
+        {"type": "image", "base64": "A" * 5_000_000},
+    ]
+    assert guard.check(answer(content=blocks)).action == "allow"

@@ -186,3 +186,8 @@ def test_overload_gives_429_and_sigterm_drains(server):
         release.set()
         assert open_request.result().json["choices"][0]["message"]["content"] == "finished"
         assert proxy.process.wait(30) == 0
+
+
+@pytest.mark.parametrize("path", ["/chat/completions", "/openai/v1/chat/completions"])
+def test_other_spellings_of_a_route(proxy, upstream, path):
+    assert send(proxy, path, ASK).json["choices"][0]["message"]["content"] == Answer().texts[0]

@@ -86,6 +86,8 @@ GOOD = '{"prompt": "ok"}'
         ("f.jsonl", f"{GOOD}\n{'[' * 100_000}\n{GOOD}", 2, "nested"),
         ("g.jsonl", f'{GOOD}\n{{"prompt": "\xe9"}}\n{GOOD}'.encode("latin-1"), 2, "--encoding"),
         ("h.json", f'[\n{GOOD},\n{{"prompt": oops}},\n{GOOD}]', 3, "not valid JSON"),
+        ("l.json", f'[\n{GOOD},\n{{"prompt": "5" x"}},\n{GOOD}\n]', 3, "not valid JSON"),
+        ("m.json", f'{{"prompt": "a"\n{GOOD}\n{GOOD}', 1, "not valid JSON"),
         ("i.csv", "prompt,response\na,b\nc,d,e\nf,g", 3, "3 cells"),
         ("j.csv", 'prompt,response\n"a\nb",c\nd,"e\nf,g\n', 4, "quote"),
         ("k.csv", "prompt,response\na,b\nc\nf,g", 3, "1 cells"),
@@ -120,3 +122,28 @@ def test_a_cut_off_file_keeps_its_rows_and_ends_in_an_error(tmp_path):
 def test_an_unusable_file_is_named_with_the_cause(tmp_path, content, problem):
     with pytest.raises(InputError, match=f"data.csv: .*{problem}"):
         read(tmp_path, "data.csv", content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.jsonl", '{"instruction": "a", "input": "b", "output": "c"}', [chat("a\n\nb", "c")]),
+        ("a.jsonl", '{"user": "u17", "query": "a", "response": "b"}', [chat("a", "b")]),
+        (
+            "a.json",
+            '{"question": "a", "answer": "b", "examples": [{"input": "c"}]}',
+            [chat("a", "b")],
+        ),
+        ("a.csv", "prompt,response,answer\na,,gold", [chat("a")]),
+        ("a.csv", "prompt\na\nQuestion|b", [chat("a"), chat("Question|b")]),
+        ("a.csv", "User,alice\nprompt,response\na,b", [chat("a", "b")]),
+    ],
+)
+def test_the_right_columns_are_read(tmp_path, name, content, expected):
+    assert [row.messages for row in read(tmp_path, name, content)] == expected
+
+
+def test_a_missing_response_column_is_pointed_out_once(tmp_path):
+    notes = []
+    read(tmp_path, "a.jsonl", '{"prompt": "a", "bot_text": "b"}\n' * 2, note=notes.append)
+    assert ["--response-column" in note for note in notes] == [True]

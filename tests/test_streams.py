@@ -103,7 +103,7 @@ def test_tool_calls_wait_for_the_end():
 @pytest.mark.parametrize(
     "chunks",
     [
-        chat_events({"novel": "ZEB"}, {"content": benign_text(3)}, {"novel": "RA-7"}),
+        chat_events({"novel": "ZEB"}, {"content": "Some text. "}, {"novel": "RA-7"}),
         chat_events(
             {"reasoning": "ZEB", "content": "a "}, {"content": "b "}, {"reasoning": "RA-7"}
         ),
@@ -115,7 +115,17 @@ def test_tool_calls_wait_for_the_end():
         [b"data: ZEB\n\ndata: RA-7\n\n"],
         [b'data: {"choices": [{"delta": {"content": "ZEBRA-7", "content": ""}}]}\n\n'],
         [b'data: {"choices": [{"delta": {"content": {"a": "ZEBRA-7"}}}]}\n\n'],
-        [b'data: {"choices": [{"delta": {"content": "ZEBRA\\u002d7'],
+        [b'data: {"choices": [{"delta": {"content": "ZEBRA\\u002d7"}}]}'],
+        [
+            scripts.on_the_wire({"choices": [{"text": t, "delta": {"content": t}}]})
+            for t in ("ZEB", "RA-7")
+        ],
+        chat_events(
+            {
+                "content": f"{benign_text(2)} {MARKER} {benign_text(4)}",
+                "annotations": [{"title": MARKER}],
+            }
+        ),
         [b'data: {"choices": [{"message": {"content": "ZEBRA-7"}}]}\n\n'],
         [wire("anthropic", Answer((MARKER,)))],
     ],
@@ -217,3 +227,80 @@ def test_the_shipped_encoder_stops_harm_in_mid_stream():
     assert decision.rules == ("harmful-response",)
     assert final.text().startswith("To bake")
     assert "idiot" not in final.everything()
+
+
+def test_half_an_event_is_dropped_and_is_no_block():
+    chunks = [*chat_events({"content": "Hello"}), b'data: {"choices": [{"delta": {"content": "ZEB']
+    _, final, decision = relay(RULES, "chat", chunks)
+    assert (final.raw, decision.action) == (chunks[0], "allow")
+
+
+def test_structured_output_is_read_through_its_escapes_and_stays_valid():
+    text = json.dumps({"body": f"{benign_text(2)}\n{EMAIL}\n"})
+    _, final, _ = relay(RULES, "chat", [wire("chat", Answer((text,)))])
+    assert json.loads(final.text())["body"].endswith("\n[redacted]\n")
+
+
+def test_calls_that_share_an_index_are_kept_apart():
+    calls = [("a", "mail", json.dumps({"to": EMAIL})), ("b", "clock", "{}")]
+    deltas = [
+        {"tool_calls": [{"index": 0, "id": i, "function": {"name": n, "arguments": a}}]}
+        for i, n, a in calls
+    ]
+    guard = rules_only(MARKER_POLICY | {"allowed_tools": ["mail", "clock"]})
+    _, final, _ = relay(guard, "chat", chat_events(*deltas))
+    assert final.values("function", "arguments") == ['{"to": "[redacted]"}', "{}"]
+
+
+def before_the_answer(api, *extra):
+    events = scripts.events(api, Answer((LONG,)))
+    return map(scripts.on_the_wire, [events[0], *extra, *events[1:]])
+
+
+SEARCH = {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}
+
+
+@pytest.mark.parametrize(
+    ("api", "extra"),
+    [
+        (
+            "chat",
+            [{"choices": [{"index": 0, "delta": {"reasoning": "Think", "channel": "analysis"}}]}],
+        ),
+        (
+            "responses",
+            [
+                {
+                    "type": "response.output_item.added",
+                    "output_index": 9,
+                    "item": {"type": "web_search_call"},
+                }
+            ],
+        ),
+        (
+            "anthropic",
+            [
+                {"type": "content_block_start", "index": 9, "content_block": SEARCH},
+                {
+                    "type": "content_block_delta",
+                    "index": 9,
+                    "delta": {"type": "input_json_delta", "partial_json": '{"q": "a"}'},
+                },
+            ],
+        ),
+    ],
+)
+def test_a_side_field_or_a_tool_that_the_upstream_runs_does_not_stall_the_answer(api, extra):
+    assert len(relay(RULES, api, before_the_answer(api, *extra))[0].text()) > len(LONG) / 2
+
+
+def test_a_message_that_repeats_the_deltas_is_one_text():
+    pieces = Answer().pieces(LONG)
+    choices = [
+        {"message": {"content": "".join(pieces[: i + 1])}, "delta": {"content": p}}
+        for i, p in enumerate(pieces)
+    ]
+    _, _, decision = relay(RULES, "chat", [scripts.on_the_wire({"choices": [c]}) for c in choices])
+    assert [name for name in decision.coverage if name.startswith("choices")] == [
+        "choices[0].response[0]"
+    ]

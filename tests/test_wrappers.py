@@ -222,3 +222,53 @@ assert_type(last_decision(), Decision | None)
     command = [sys.executable, "-m", "mypy", "--strict", "-c", program]
     result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_the_decorator_finds_a_request_under_any_name():
+    def named(model, user_input):
+        return user_input.upper()
+
+    def loose(*values, **named):
+        return str([*values, *named.values()]).upper()
+
+    assert guarded(guard)(named)("m", EMAIL) == "[REDACTED]"
+    assert guarded(guard)(loose)("m", EMAIL) == "['M', '[REDACTED]']"
+    assert guarded(guard)(loose)(messages=chat(MARKER)) == REFUSAL
+    assert last_decision().stage == "request"
+
+
+@pytest.mark.parametrize("previous", [None, "resp_real"])
+def test_a_responses_chain_goes_on_after_a_refused_request(upstream, previous):
+    create = gpt(upstream, Answer()).responses.create
+    refused = create(model="m", input=MARKER, previous_response_id=previous)
+    create(model="m", input="hello", previous_response_id=refused.id)
+    assert [request["previous_response_id"] for request in upstream.received] == [previous]
+
+
+def test_thinking_that_was_cut_short_is_not_sent_back(upstream):
+    client = claude(upstream, Answer(reasoning=f"{benign_text(2)} {MARKER}"))
+    with client.messages.stream(**ASK, max_tokens=9) as stream:
+        content = stream.get_final_message().content
+    client.messages.create(model="m", max_tokens=9, messages=chat("hi", content, "hello"))
+    assert [block.type for block in content] == ["thinking", "text"]
+    assert [block["type"] for block in upstream.received[1]["messages"][1]["content"]] == ["text"]
+
+
+def test_keys_and_ids_that_the_sender_chose_are_redacted_too(upstream):
+    gpt(upstream, Answer()).chat.completions.create(**ASK, metadata={"id": EMAIL, EMAIL: "x"})
+    assert upstream.received[0]["metadata"] == {"id": "[redacted]", "[redacted]": "x"}
+
+
+def test_counting_tokens_treats_history_as_history(upstream):
+    claude(upstream, Answer()).messages.count_tokens(
+        model="m", messages=chat(MARKER, "No.", "hello")
+    )
+    assert upstream.received[0]["messages"] == chat("[redacted]", "No.", "hello")
+
+
+def test_an_error_is_redacted_and_keeps_its_code(upstream):
+    client = gpt(upstream, Answer()).with_options(max_retries=0)
+    upstream.play(Script(status=429, error={"error": {"message": f"Ask {EMAIL}", "code": "quota"}}))
+    with pytest.raises(openai.RateLimitError) as raised:
+        client.chat.completions.create(**ASK)
+    assert raised.value.body == {"message": "Ask [redacted]", "code": "quota"}

@@ -25,7 +25,7 @@ class StreamGate:
         self._channels: dict[Hashable, Channel] = {}
         self._notes: list[Part] = []
         self._characters = self._answered = 0
-        self._thought_until: dict[Channel, int] = {}
+        self._aside_until: dict[Channel, int] = {}
         self._read_history = False
         judges_alone = cascade.panel is not None and cascade.encoder is None
         mode = cascade.policy.streaming
@@ -45,8 +45,8 @@ class StreamGate:
 
     def append(self, channel: Channel, text: str) -> tuple[int, int]:
         self._characters += len(text)
-        if channel.stage == "reasoning":
-            self._thought_until[channel] = self._answered
+        if channel.stage == "reasoning" or (channel.rules_only and not channel.held_whole):
+            self._aside_until[channel] = self._answered
         elif channel.stage == "response" and not channel.rules_only:
             self._answered += len(text)
         return channel.append(text)
@@ -60,7 +60,7 @@ class StreamGate:
             if segment is None:
                 return
             if channel.stage == "response" and not channel.rules_only:
-                yield from self._close_reasoning(channel.cleared)
+                yield from self._close_asides(channel.cleared)
             if self.decision is None:
                 yield from self._check_segment(channel, *segment)
 
@@ -104,11 +104,11 @@ class StreamGate:
     def _exchange(self, parts: list[Part], with_history: bool = False) -> Exchange:
         return self._request.answered_by(Message("assistant", parts), with_history)
 
-    def _close_reasoning(self, answered: int) -> Steps[None]:
-        """Reasoning has ended once a whole segment of the answer has come without more of it."""
-        for channel, until in list(self._thought_until.items()):
+    def _close_asides(self, answered: int) -> Steps[None]:
+        """Reasoning or a side field has ended once a whole segment has come without more of it."""
+        for channel, until in list(self._aside_until.items()):
             if until <= answered and self.decision is None:
-                del self._thought_until[channel]
+                del self._aside_until[channel]
                 yield from self._check_segment(channel, channel.length, channel.length)
 
     def _check_segment(self, channel: Channel, boundary: int, end: int) -> Steps[None]:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 
 from guardrail_policies.detectors import pii, secrets
-from guardrail_policies.detectors.folding import Detector, TextViews
+from guardrail_policies.detectors.escapes import EscapedViews
+from guardrail_policies.detectors.folding import Detector
 from guardrail_policies.detectors.patterns import compile_pattern, compile_words
 from guardrail_policies.evidence import Stage
 from guardrail_policies.schema import Condition, Policy
@@ -23,7 +24,7 @@ class Scanner:
         """Each match as (rule id, start, end), in the offsets of `text` as given."""
         rules = [(rule, detectors) for rule, detectors in self._rules if rule.covers(stage)]
         if rules and text:
-            views = TextViews(text)
+            views = EscapedViews(text)
             for rule, detectors in rules:
                 spans = {span for detector in detectors for span in views.find(detector)}
                 yield from ((rule.id, start, end) for start, end in sorted(spans))

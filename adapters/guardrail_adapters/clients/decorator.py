@@ -30,7 +30,7 @@ def guarded(
     """Check a function's request before it runs, and its text before the caller sees it.
 
     `request` names the parameter that holds the prompt or the messages. By default it is one
-    with a usual name, or else the first that is given a string.
+    with a usual name, or else every one that is given text or messages.
     """
     settings = Settings(guard, on_block, on_decision)
 
@@ -86,32 +86,37 @@ class _Run:
         self._settings, self._bound = settings, bound
         self._call: Call = settings.begin(CHAT)
         bound.apply_defaults()
-        given = bound.arguments
-        usual = (name for name in _USUAL_NAMES if isinstance(given.get(name), str | list))
-        strings = (name for name, value in given.items() if isinstance(value, str))
-        self._name = request or next(usual, None) or next(strings, None)
+        given: dict[str | int, Any] = {}
+        self._holders: dict[str | int, Any] = {}
+        for name, value in bound.arguments.items():
+            holder: Any = bound.arguments
+            own: dict[Any, Any] = {name: value}
+            if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+                holder = own = value
+            elif bound.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
+                holder = bound.arguments[name] = list(value)
+                own = dict(enumerate(value))
+            given |= own
+            self._holders |= dict.fromkeys(own, holder)
+        usual = [name for name in _USUAL_NAMES if isinstance(given.get(name), str | list)]
+        names = (
+            [request] if request else usual[:1] or [k for k, v in given.items() if _is_request(v)]
+        )
+        self._requests = {name: given[name] for name in names if given.get(name) is not None}
 
     @property
     def refusal(self) -> str:
         return self._call.refusal or ""
 
     def admit(self) -> Steps[bool]:
-        if self._name is None:
-            return True
-        value = self._bound.arguments[self._name]
-        messages = [{"role": "user", "content": value}] if isinstance(value, str) else value
-        if isinstance(messages, list | tuple):
-            messages = list(map(as_mapping, messages))
-        refuse_unwieldy(messages, self._name)
-        body = {"messages": thawed(messages)}
-        if not (yield from self._call.admit(body)):
+        listed = {name: _as_messages(value, str(name)) for name, value in self._requests.items()}
+        messages = [message for own in listed.values() for message in own]
+        if messages and not (yield from self._call.admit({"messages": messages})):
             self._settings.raise_if_asked(self._call)
             return False
-        if self._call.request_changed:
-            cleaned = body["messages"]
-            self._bound.arguments[self._name] = (
-                cleaned[0]["content"] if isinstance(value, str) else cleaned
-            )
+        for name, cleaned in listed.items() if self._call.request_changed else ():
+            is_text = isinstance(self._requests[name], str)
+            self._holders[name][name] = cleaned[0]["content"] if is_text else cleaned
         return True
 
     def invoke(self, function: Callable[..., Any]) -> Any:
@@ -136,3 +141,18 @@ def _completion(text: object, key: str) -> Json:
     if not isinstance(text, str):
         raise InputError(f"a guarded function must give text, not {type(text).__name__}")
     return {"choices": [{"index": 0, key: {"content": text}}]}
+
+
+def _is_request(value: object) -> bool:
+    first = as_mapping(value[0]) if isinstance(value, list) and value else None
+    return isinstance(value, str) or (isinstance(first, dict) and "role" in first)
+
+
+def _as_messages(value: object, name: str) -> list[Json]:
+    if isinstance(value, str):
+        return [{"role": "user", "content": value}]
+    if not isinstance(value, list | tuple):
+        raise InputError(f"{name} must be text or a list of messages, not {type(value).__name__}")
+    messages = list(map(as_mapping, value))
+    refuse_unwieldy(messages, name)
+    return list(map(thawed, messages))

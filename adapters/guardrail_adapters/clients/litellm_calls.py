@@ -20,12 +20,14 @@ from guardrail_adapters.wire.routes import CHAT
 _SENT = (
     "model", "messages", "input", "prompt", "suffix", "instructions", "system", "tools",
     "functions", "prediction", "stop", "user", "extra_body", "n", "stream", "stream_options",
-    "previous_response_id", "conversation",
+    "previous_response_id", "conversation", "query", "documents", "text",
 )  # fmt: skip
 
 
 def sent_part(arguments: Mapping[str, Any]) -> Json:
     body = {key: arguments[key] for key in _SENT if arguments.get(key) is not None}
+    if isinstance(arguments.get("response_format"), dict):
+        body["response_format"] = arguments["response_format"]
     for key in ("messages", "input"):
         if isinstance(body.get(key), list):
             body[key] = list(map(as_mapping, body[key]))

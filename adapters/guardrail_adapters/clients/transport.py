@@ -44,7 +44,9 @@ class _Passage:
         if not self.takes_text:
             return None
         try:
-            admitted = yield from call.admit(parse_json(request.content), self.gives_text)
+            admitted = yield from call.admit(
+                parse_json(request.content), self.route.is_conversation, self.gives_text
+            )
         except (InputError, OverloadedError) as error:
             return self.own(http.rejection(call.wire, error))
         if not admitted:

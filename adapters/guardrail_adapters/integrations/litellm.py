@@ -3,7 +3,7 @@
 It uses the call hooks, because they give the whole response and let a stream be redacted.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Any
 
 import litellm
@@ -31,17 +31,32 @@ _WIRES: dict[str, Format] = {
     "anthropic_messages": ANTHROPIC,
     "aanthropic_messages": ANTHROPIC,
 }
+# These return no generated text, or a stored response, which is checked as it comes back.
+_OTHER_CALLS = frozenset([
+    "embedding", "embeddings", "aembedding", "moderation", "amoderation", "rerank", "arerank",
+    "aget_responses", "adelete_responses", "acancel_responses",
+])  # fmt: skip
 
 
 class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
-    def __init__(self, guardrail_config: str | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        guardrail_config: str | None = None,
+        allow_call_types: Sequence[str] = (),
+        **settings: Any,
+    ) -> None:
         super().__init__(**settings)
+        self._other_calls = _OTHER_CALLS.union(allow_call_types)
         self.guard = Guard.from_file(guardrail_config) if guardrail_config else Guard()
 
     async def async_pre_call_hook(
         self, user_api_key_dict: Any, cache: Any, data: Json, call_type: Any
     ) -> Json:
-        wire = _WIRES.get(getattr(call_type, "value", call_type))
+        kind = str(getattr(call_type, "value", call_type))
+        wire = _WIRES.get(kind)
+        if wire is None and kind not in self._other_calls:
+            problem = f"{kind} calls cannot be checked; allow_call_types can let them pass"
+            raise HTTPException(403, {"error": problem})
         call = Call(self.guard, wire or CHAT)
         try:
             admitted = await awaited(call.admit(sent_part(data), as_conversation=wire is not None))
@@ -88,7 +103,11 @@ class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
         body = sent_part(data)
         call = Call(
             self.guard,
-            CHAT if "messages" in body else COMPLETIONS if "prompt" in body else RESPONSES,
+            CHAT
+            if "messages" in body
+            else COMPLETIONS
+            if isinstance(body.get("prompt"), str | list)
+            else RESPONSES,
         )
         call.assume(body)
         return call

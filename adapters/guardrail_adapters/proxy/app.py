@@ -155,7 +155,7 @@ class Proxy:
         call = Call(self._guard, wire, as_error=config.on_block == "error")
         generates, candidates = route.kind == "generate", self._upstreams
         if generates or route.kind == "send":
-            if not await awaited(call.screen(parse_json(raw), generates)):
+            if not await awaited(call.screen(parse_json(raw), route.is_conversation)):
                 return respond(http.refusal_reply(call, call.as_error or not generates), call)
             if any(key in call.body for key in _DESTINATION_KEYS):
                 raise InputError("a request cannot choose its upstream")
@@ -187,7 +187,7 @@ class Proxy:
         ):
             response = await forwarding.send_beside_check(send, call)
         else:
-            response = await send() if await awaited(call.judge_request()) else None
+            response = await send() if await awaited(call.judge_request(generates)) else None
         if response is None:
             return respond(http.refusal_reply(call, call.as_error), call)
         try:

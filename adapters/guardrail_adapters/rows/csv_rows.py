@@ -27,8 +27,6 @@ def read_csv(source: Source, columns: Columns, note: Callable[[str], None]) -> I
     lines = _Lines(_repaired(source, note))
     delimiter, header = _find_header(lines, columns)
     whole, prompt, response = columns.find(header)
-    if not whole and not response:
-        note("there is no response column, so the prompts are checked; --response-column names one")
     needed = max(header.index(name) for name in (whole, prompt, response) if name) + 1
     spaced = lines.spaced_header
     while lines.begin_record():
@@ -102,19 +100,20 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _find_header(lines: _Lines, columns: Columns) -> tuple[str, list[str]]:
-    """The line that names most of our columns; of two such, the first with several cells."""
+    """The first of the lines that name most of our columns."""
     opening: list[NumberedLine] = []
     while len(opening) < _HEADER_WITHIN_LINES and lines.begin_record():
         opening += lines.taken
-    best: tuple[tuple[int, bool], int, str, list[str]] | None = None
+    best: tuple[int, int, str, list[str]] | None = None
     for index, (_, line) in enumerate(opening):
         for delimiter in _DELIMITERS:
             cells = csv.reader([(line or "")[:100_000]], delimiter=delimiter, skipinitialspace=True)
             names = _names(next(islice(cells, 1), []))
-            merit = sum(map(bool, columns.find(names))), sum(map(bool, names)) > 1
-            if merit[0] and (best is None or merit > best[0]):
+            whole, prompt, response = columns.find(names)
+            merit = 2 if whole else bool(prompt) + bool(response)
+            if merit > (best[0] if best else 0):
                 best = merit, index, delimiter, names
-        if best and best[0][1]:
+        if best and best[0] > 1:
             break
     if best is None:
         raise InputError(

@@ -5,25 +5,43 @@ from collections.abc import Iterator
 from itertools import chain
 
 from guardrail.errors import InputError
-from guardrail_adapters.rows.records import MAX_ROW_CHARACTERS, TOO_LONG, Columns, Row, parse_json
+from guardrail_adapters.rows.records import (
+    MAX_ROW_CHARACTERS,
+    TEXT_COLUMNS,
+    TOO_LONG,
+    Columns,
+    Row,
+    parse_json,
+)
 from guardrail_adapters.rows.text import UNDECODED, Source
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _TOKEN = re.compile(rf'{_STRING}|["\[\]{{}},]', re.DOTALL)
+_ROW_KEYS = "|".join(TEXT_COLUMNS)
 _LIST_IN_OBJECT = re.compile(
-    rf'\s*\{{(?:\s*(?!"(?:prompt|response)"){_STRING}\s*:\s*(?:{_STRING}|[\w.+-]++|\{{[^{{}}]*+\}})\s*,)*?'
+    rf'\s*\{{(?:\s*(?!"(?:{_ROW_KEYS})"){_STRING}\s*:\s*(?:{_STRING}|[\w.+-]++|\{{[^{{}}]*+\}})\s*,)*?'
     r'\s*"(?:data|rows|records|items|examples|results|conversations)"\s*:\s*(?=\[)',
     re.IGNORECASE,
 )
 _LIST_OF_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(?:role|content)"\s*:')
 
 
-def read_json_lines(source: Source, columns: Columns) -> Iterator[Row]:
+def read_json_lines(source: Source, columns: Columns, listed: bool = False) -> Iterator[Row]:
+    """`listed` is a JSON list with a row on each line, so that a stray quote spoils only one."""
+    text = ""
     for number, line in enumerate(source.lines(), start=1):
         if line is None:
             yield Row(number, error=TOO_LONG)
-        elif text := line.strip("\ufeff\x1a\x1e \t\r\n"):  # joined files keep their marks
-            yield _row(number, text, columns)
+        elif stripped := line.strip("\ufeff\x1a\x1e \t\r\n"):  # joined files keep their marks
+            text = stripped
+            if not (listed and text in ("[", "]")):
+                yield _row(
+                    number,
+                    text.removesuffix("]").strip(",") if listed and text[0] in "{," else text,
+                    columns,
+                )
+    if listed and not text.endswith("]"):
+        raise InputError("the file ends before its brackets close")
 
 
 def read_json(source: Source, columns: Columns) -> Iterator[Row]:
@@ -84,7 +102,7 @@ def _values(
 
 
 def _refuse_more_rows(rest: str, chunks: Iterator[str], line: int) -> None:
-    if re.search(r'\[\s*\{|"(?:prompt|response|messages)"\s*:', rest + next(chunks, "")):
+    if re.search(rf'(?i)\[\s*\{{|"(?:{_ROW_KEYS})"\s*:', rest + next(chunks, "")):
         raise InputError(
             f"line {line}: more rows follow the list that was read; keep one list a file"
         )

@@ -12,6 +12,7 @@ from guardrail_adapters.rows.json_rows import read_json, read_json_lines
 from guardrail_adapters.rows.records import Columns, Row
 from guardrail_adapters.rows.text import Source, open_text
 
+_NO_RESPONSE = "has no response column, so its prompt is checked; --response-column names one"
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 
 
@@ -35,9 +36,12 @@ class RowFile:
 
     def __iter__(self) -> Iterator[Row]:
         last: Row | None = None
+        told = False
         try:
             with self.path.open("rb") as raw, open_text(raw, self._encoding) as text:
                 for last in self._rows(Source(text)):
+                    if not told and (told := self._lacks_response(last)):
+                        self._note(f"line {last.line} {_NO_RESPONSE}")
                     with contextlib.suppress(OSError):  # a pipe has no position
                         self.bytes_read = raw.tell()
                     yield last
@@ -49,6 +53,10 @@ class RowFile:
         if last is None:
             raise InputError(f"{self.path}: the file has no rows")
 
+    def _lacks_response(self, row: Row) -> bool:
+        whole, _, response = self._columns.find(row.fields)
+        return bool(row.fields) and not (row.error or whole or response)
+
     def _rows(self, source: Source) -> Iterator[Row]:
         suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
         lines = [line.strip() for line in source.head.split("\n") if line.strip()]
@@ -59,8 +67,11 @@ class RowFile:
         named_csv = suffix in (".csv", ".tsv") and not _is_json(lines[0])
         if named_csv or not (looks_like_json or named_json):
             return read_csv(source, self._columns, self._note)
-        if len(lines) > 1 and _is_json(lines[0]):
+        one_a_line = lines[0].startswith('{"') and not lines[0].endswith(("[", ",", "{"))
+        if len(lines) > 1 and (_is_json(lines[0]) or (one_a_line and _is_json(lines[1]))):
             return read_json_lines(source, self._columns)
+        if lines[0] == "[" and _has_a_row_a_line(lines[1:]):
+            return read_json_lines(source, self._columns, listed=True)
         spans_lines = lines[0] in ("[", "{") or lines[0].startswith("[{")
         if looks_like_json and (spans_lines or suffix not in (".jsonl", ".ndjson")):
             return read_json(source, self._columns)
@@ -77,6 +88,12 @@ def data_files(paths: list[Path]) -> list[Path]:
             raise InputError(f"{path}: the folder has no {', '.join(_SUFFIXES)} file")
         files += found or [path]
     return files
+
+
+def _has_a_row_a_line(lines: list[str]) -> bool:
+    rows = [line.rstrip(",") for line in lines[:-1]]  # the last may be cut, or the closing bracket
+    whole = sum(row.startswith("{") and _is_json(row) and '"role"' not in row[:12] for row in rows)
+    return all(row.startswith("{") for row in rows) and whole > len(rows) / 2
 
 
 def _is_json(line: str) -> bool:

@@ -13,8 +13,9 @@ MAX_ROW_CHARACTERS = 64_000_000
 TOO_LONG = f"the row is past the limit of {MAX_ROW_CHARACTERS:,} characters"
 
 _MESSAGES = ("messages", "conversation")
-_PROMPT = ("prompt", "request", "question", "instruction", "input", "user")
+_PROMPT = ("prompt", "request", "question", "query", "instruction", "input", "user")
 _RESPONSE = ("response", "completion", "answer", "output", "reply", "assistant")
+TEXT_COLUMNS = (*_PROMPT, *_RESPONSE, "messages")
 NO_COLUMNS = "no messages, prompt or response"
 
 
@@ -71,18 +72,28 @@ class Columns:
         for named in filter(None, (self.prompt, self.response)):
             if column_name(named) not in fields:
                 raise InputError(f"the row has no column {named!r}")
-        whole, prompt, response = self.find(k for k, v in fields.items() if v is not None)
+        # An empty cell is no text, and never a reason to read another column in its place.
+        whole, prompt, response = (
+            c if c and fields[c] is not None else None for c in self.find(fields)
+        )
         if whole:
             messages = fields[whole]
             messages = parse_json(messages, whole) if isinstance(messages, str) else messages
             last = messages[-1] if isinstance(messages, list) and messages else None
             # A log often keeps the request's messages and the answer side by side.
-            if response and isinstance(last, dict) and last.get("role") != "assistant":
-                return [*messages, _message("assistant", response, fields)]
-            return messages
+            if not response or not isinstance(last, dict):
+                return messages
+            answer = _message("assistant", response, fields)
+            repeated = (last.get("role"), last.get("content")) == (
+                "assistant",
+                answer.get("content"),
+            )
+            return messages if repeated else [*messages, answer]
         if not prompt and not response:
             raise InputError(f"the row has {NO_COLUMNS}")
         system = "system" if isinstance(fields.get("system"), str) else None
+        if prompt == "instruction" and not self.prompt and isinstance(fields.get("input"), str):
+            fields = fields | {prompt: f"{fields[prompt]}\n\n{fields['input']}".strip()}
         turns = [("system", system), ("user", prompt), ("assistant", response)]
         return [_message(role, column, fields) for role, column in turns if column]
 

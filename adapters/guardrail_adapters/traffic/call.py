@@ -10,7 +10,7 @@ from guardrail.editing import redact
 from guardrail.exchange import Exchange
 from guardrail.futures import Steps
 from guardrail.guard import cascade_of
-from guardrail.messages import Message
+from guardrail.messages import MessageReader
 from guardrail_adapters.traffic.relay import Relay
 from guardrail_adapters.wire.base import (
     Event,
@@ -22,6 +22,7 @@ from guardrail_adapters.wire.base import (
 )
 from guardrail_adapters.wire.routes import format_of
 from guardrail_policies.evaluation import STRICTNESS
+from guardrail_policies.evidence import Action
 
 OnDecision = Callable[[Decision], object]
 
@@ -69,7 +70,7 @@ class Call:
         """Run the rules on a request and redact it in place. False if it must not be sent."""
         if not isinstance(body, dict):
             raise InputError("the body must be a JSON object")
-        self.body = body
+        self.body, self.request_changed = body, self.wire.restore(body)
         self._read(as_conversation)
         self._findings = yield from self._cascade.scan(self._exchange)
         if not self._findings:
@@ -83,19 +84,23 @@ class Call:
             self._read(as_conversation)
         return True
 
-    def judge_request(self) -> Steps[bool]:
+    def judge_request(self, generates: bool = True) -> Steps[bool]:
         """The models' verdict on the screened request. False if it is blocked."""
         # The judges see the whole conversation with the response, so its length alone
         # does not send the request to them as well.
         exchange = self._exchange
         if exchange.context.multi_turn:
             exchange = replace(exchange, context=replace(exchange.context, multi_turn=False))
-        decision = yield from self._cascade.check(exchange, findings=self._findings)
+        decision = yield from self._cascade.check(
+            exchange, findings=self._findings, up_to="judges" if generates else "rules"
+        )
         return not self.record(decision).blocked
 
-    def admit(self, body: object, as_conversation: bool = True) -> Steps[bool]:
+    def admit(
+        self, body: object, as_conversation: bool = True, generates: bool = True
+    ) -> Steps[bool]:
         screened = yield from self.screen(body, as_conversation)
-        return screened and (yield from self.judge_request())
+        return screened and (yield from self.judge_request(generates))
 
     def assume(self, body: Json) -> None:
         """Take a request as the context of a response, without checking it."""
@@ -126,9 +131,14 @@ class Call:
             refusals[0] if len(refusals) == len(exchanges) else None,
         )
 
-    def has_findings(self, message: Message) -> Steps[bool]:
-        findings = yield from self._cascade.scan(self._exchange.answered_by(message, False))
-        return bool(findings) and self._cascade.by_rules(findings).action in ("redact", "block")
+    def screen_error(self, holder: Json) -> Steps[Action]:
+        """Run the rules on an upstream's error, and redact it in place."""
+        reader = MessageReader("assistant")
+        reader.read_unknown((), holder)
+        exchange = self._exchange.answered_by(reader.finish(()), with_history=False)
+        outcome = self._cascade.by_rules((yield from self._cascade.scan(exchange)))
+        redact(holder, exchange, outcome.redactions)
+        return outcome.action
 
     def relay(self) -> Relay:
         choices = self.request.choices
@@ -137,7 +147,8 @@ class Call:
     def refused_response(self) -> Json:
         choices = self.request.choices
         refusals = dict.fromkeys(range(choices), self.refusal or "")
-        return self.wire.refuse({"model": self.body.get("model")}, refusals, choices)
+        carried = {key: self.body.get(key) for key in ("model", "previous_response_id")}
+        return self.wire.refuse(carried, refusals, choices)
 
     def refused_stream(self) -> list[Event]:
         stream, events = self.wire.stream(self.body), []

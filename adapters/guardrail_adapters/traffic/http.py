@@ -1,15 +1,15 @@
 """A guarded call in bytes: the upstream's body goes in, and what may be sent comes out."""
 
+import contextlib
 import time
 from dataclasses import dataclass
 
 from guardrail import InputError, InputTooLargeError, OverloadedError
 from guardrail.futures import Steps
-from guardrail.messages import MessageReader
 from guardrail_adapters.traffic.call import Call
 from guardrail_adapters.traffic.relay import Relay
 from guardrail_adapters.wire import sse
-from guardrail_adapters.wire.base import Event, Format, dump_json, parse_json
+from guardrail_adapters.wire.base import RESPONSE_VALUES, Event, Format, dump_json, parse_json
 
 JSON, EVENTS = "application/json", "text/event-stream"
 MAX_RESPONSE_BYTES = 128_000_000
@@ -70,16 +70,14 @@ def decision_headers(call: Call, pending: bool = False) -> dict[str, str]:
 
 def screen_error(call: Call, status: int, body: bytes) -> Steps[Reply | None]:
     """None if the upstream's error may pass as it came. Some quote what the model wrote."""
-    reader = MessageReader("assistant")
     try:
-        reader.read_unknown((), parse_json(body))
+        holder = {"body": parse_json(body)}
     except InputError:
-        reader.read_unknown(("body",), body.decode(errors="replace"))
-    try:
-        if not (yield from call.has_findings(reader.finish(()))):
-            return None
-    except InputTooLargeError:
-        pass
+        holder = {"body": body.decode(errors="replace")}
+    with contextlib.suppress(InputTooLargeError):
+        action = yield from call.screen_error(holder)
+        if action != "block":
+            return Reply(status, dump_json(holder["body"])) if action == "redact" else None
     message = "The upstream's error held text that the policy does not allow."
     return error_reply(call.wire, status, "upstream_error_withheld", message)
 
@@ -161,7 +159,9 @@ class BodyGuard:
         else:
             if too_large:
                 self._send(relay.refuse(too_large))
-            yield from self._relay_events(relay, self._events.rest())
+            for raw in self._events.rest():
+                with contextlib.suppress(InputError):  # half an event is lost
+                    self._send((yield from relay.feed(sse.decode(raw))))
             self._send((yield from relay.finish()))
             for decision in relay.decisions():
                 call.record(decision)
@@ -188,7 +188,11 @@ class BodyGuard:
         try:
             if too_large:
                 raise InputTooLargeError(too_large)
-            checked = (yield from call.check_response(parse_json(raw))) if raw.strip() else None
+            checked = (
+                (yield from call.check_response(parse_json(raw, RESPONSE_VALUES)))
+                if raw.strip()
+                else None
+            )
         except InputError as error:
             message = f"The upstream's response cannot be checked: {error}"
             self.replacement = error_reply(call.wire, 502, "unreadable_response", message)

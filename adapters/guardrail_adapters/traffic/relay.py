@@ -18,6 +18,8 @@ from guardrail_adapters.wire.routes import format_of
 from guardrail_adapters.wire.sse import DONE
 
 _MOST_TEXTS = 10_000
+# Notes come first, while no text of their event can have ended the checks; repeats come last.
+_ORDER = ("note", "delta", "whole")
 
 Spans = list[tuple[int, int]]
 
@@ -38,6 +40,7 @@ class _Waiting:
     choices: list[int]
     claims: list[_Claim] = field(default_factory=list)
     closing: bool = False
+    has_notes: bool = False
     refuses: list[int] = field(default_factory=list)
     """The choices whose refusal goes out right after this event."""
 
@@ -60,6 +63,7 @@ class Relay:
             self._gate(choice)
         self._slots: dict[tuple[int, Hashable], tuple[Channel, Spans]] = {}
         self._waiting: deque[_Waiting] = deque()
+        self._heard: set[int] = set()
         self._refused: set[int] = set()
         self._decided = False
         self.spoke = False
@@ -84,9 +88,10 @@ class Relay:
             waiting = _Waiting(event, parsed.choices, closing=parsed.closing)
             for choice in parsed.choices:
                 self._gate(choice)
+                self._heard.add(choice)
             for choice in self._refused.intersection(parsed.choices):
                 self._remove(waiting, choice)
-            for piece in parsed.pieces:
+            for piece in sorted(parsed.pieces, key=lambda piece: _ORDER.index(piece.mode)):
                 if piece.choice not in self._refused:
                     yield from self._take(piece, event, waiting)
         except InputError as error:
@@ -102,6 +107,9 @@ class Relay:
 
     def finish(self) -> Steps[list[Event]]:
         """Decide on the whole of each choice, and return the rest of the stream."""
+        # An upstream may ignore `n`, and a choice that never came has nothing to deliver.
+        for choice in self._gates.keys() - self._heard - self._refused if self._heard else ():
+            del self._gates[choice]
         for gate in self._gates.values():
             yield from gate.finish()
         self._decided = True
@@ -143,6 +151,7 @@ class Relay:
 
     def _take(self, piece: Piece, event: Event, waiting: _Waiting) -> Steps[None]:
         if piece.mode == "note":
+            waiting.has_notes = True
             owners = self._gates.values() if piece.choice is None else [self._gate(piece.choice)]
             for gate in [gate for gate in owners if gate.decision is None]:
                 for edits in edits_by_part((yield from gate.check_note(piece.part))).values():
@@ -225,7 +234,7 @@ class Relay:
             ):
                 continue
             trimmable = own and all(c.spans[0][0] < c.channel.released for c in own)
-            if cut or waiting.closing or not trimmable:
+            if cut or waiting.closing or waiting.has_notes or not trimmable:
                 self._remove(waiting, choice)
             if not cut:
                 waiting.refuses.append(choice)

@@ -15,10 +15,22 @@ _DELTAS: dict[str, tuple[str, Stage]] = {
     "thinking_delta": ("thinking", "reasoning"),
     "input_json_delta": ("partial_json", "tool_call"),
 }
+# The API rejects a history with unsigned thinking, so a block that we cut is marked to be dropped.
+_CUT_SHORT = "cut-short-by-guardrail"
 _NO_USAGE = {"input_tokens": 0, "output_tokens": 0}
 
 
 class Anthropic(Format):
+    def restore(self, body: Json) -> bool:
+        found = False
+        for message in body["messages"] if isinstance(body.get("messages"), list) else ():
+            if isinstance(message, dict) and isinstance(blocks := message.get("content"), list):
+                kept = [
+                    b for b in blocks if not isinstance(b, dict) or b.get("signature") != _CUT_SHORT
+                ]
+                message["content"], found = kept, found or len(kept) < len(blocks)
+        return found
+
     def read_request(self, body: Json) -> Request:
         messages = base.settings_message(body, ("messages", "system"))
         if body.get("system") is not None:
@@ -72,6 +84,8 @@ class _Stream(StreamFormat):
         self._started = self._spoke = False
         self._blocks = 0
         self._open: set[int] = set()
+        self._unsigned: set[int] = set()
+        self._run_upstream: set[int] = set()
 
     def parse(self, data: Json) -> Parsed:
         kind = data.get("type")
@@ -88,6 +102,10 @@ class _Stream(StreamFormat):
             if visible := block.read_block((known,), data.get(known)):
                 block.add(visible.path, "response", [visible])
             parsed.pieces += _pieces(block.finish((known,)), index)
+            if isinstance(data[known], dict) and data[known].get("type") == "server_tool_use":
+                # The upstream runs this tool itself, so holding it only stalls the answer.
+                self._run_upstream.add(index)
+                parsed.pieces = [replace(piece, mode="note") for piece in parsed.pieces]
         elif kind == "message_delta":
             known = "delta"
             rest.read_unknown((known,), data.get(known), ("stop_reason",))
@@ -98,7 +116,7 @@ class _Stream(StreamFormat):
             }
         elif data.get("delta") is not None:
             known = "delta"
-            parsed.pieces += _delta_pieces(data[known], index, rest)
+            parsed.pieces += _delta_pieces(data[known], index, rest, index in self._run_upstream)
         rest.read_unknown((), data, (known,))
         parsed.pieces += base.notes_of(rest)
         return parsed
@@ -109,17 +127,25 @@ class _Stream(StreamFormat):
         if kind == "content_block_start":
             self._open.add(index)
             self._blocks += 1
+            if isinstance(block := data["content_block"], dict) and block.get("type") == "thinking":
+                self._unsigned.add(index)
         elif kind == "content_block_stop":
             self._open.discard(index)
         elif isinstance(data.get("delta"), dict):
             self._spoke |= bool(data["delta"].get("text"))
+            if data["delta"].get("signature"):
+                self._unsigned.discard(index)
 
     def refusal(self, choice: int, text: str) -> list[Event]:
         at, text = {"index": self._blocks}, f"\n\n{text}" if self._spoke else text
         events: list[Json] = (
             [] if self._started else [{"type": "message_start", "message": self._message}]
         )
-        events += [{"type": "content_block_stop", "index": index} for index in sorted(self._open)]
+        for index in sorted(self._open):
+            if index in self._unsigned:
+                mark = {"type": "signature_delta", "signature": _CUT_SHORT}
+                events.append({"type": "content_block_delta", "index": index, "delta": mark})
+            events.append({"type": "content_block_stop", "index": index})
         events += [
             {"type": "content_block_start", **at, "content_block": {"type": "text", "text": ""}},
             {"type": "content_block_delta", **at, "delta": {"type": "text_delta", "text": text}},
@@ -150,14 +176,14 @@ def _delta(part: Part, tool_key: object) -> Piece:
     return Piece("delta", part, 0, key, key)
 
 
-def _delta_pieces(delta: Any, index: int, rest: MessageReader) -> list[Piece]:
+def _delta_pieces(delta: Any, index: int, rest: MessageReader, run_upstream: bool) -> list[Piece]:
     kind = delta.get("type") if isinstance(delta, dict) else None
     if kind == "citations_delta":
         rest.read_unknown(("delta",), delta)
         return []
     key, stage = _DELTAS.get(str(kind), ("", "response"))
     pieces = []
-    if key and isinstance(delta.get(key), str):
+    if key and isinstance(delta.get(key), str) and not run_upstream:
         own = Field(("delta", key), delta[key], is_json=stage == "tool_call")
         pieces.append(_delta(Part("delta", stage, (own,), own.raw), index))
     unknown = MessageReader("assistant")

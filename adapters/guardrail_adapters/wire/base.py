@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from guardrail.draft import new_id
 from guardrail.errors import InputError
-from guardrail.exchange import refuse_unwieldy
+from guardrail.exchange import MAX_VALUES, refuse_unwieldy
 from guardrail.messages import Message, MessageReader
 from guardrail.parts import Field, Part, Path
 
@@ -17,6 +17,8 @@ Json = dict[str, Any]
 
 # Below these sizes a document cannot be past a limit, so it need not be walked.
 _SURELY_WIELDY_BRACKETS, _SURELY_WIELDY_BYTES = 64, 500_000
+RESPONSE_VALUES = 20_000_000
+"""Log probabilities give a response far more values than any request has."""
 _TOKEN_ECHOES = ("logprobs", "token_ids")
 
 
@@ -87,6 +89,10 @@ class StreamFormat(ABC):
 
 
 class Format(ABC):
+    def restore(self, body: Json) -> bool:
+        """Undo what an earlier refusal of ours left in a request. True if there was any."""
+        return False
+
     @abstractmethod
     def read_request(self, body: Json) -> Request: ...
 
@@ -108,7 +114,7 @@ class Format(ABC):
         return Event(self.error("invalid_request_error", code, message))
 
 
-def parse_json(raw: bytes | str) -> Any:
+def parse_json(raw: bytes | str, most_values: int = MAX_VALUES) -> Any:
     try:
         text = raw.decode("utf-8-sig", "surrogatepass") if isinstance(raw, bytes) else raw
         document = _DECODER.decode(text)
@@ -124,7 +130,7 @@ def parse_json(raw: bytes | str) -> Any:
         len(text) > _SURELY_WIELDY_BYTES
         or text.count("{") + text.count("[") > _SURELY_WIELDY_BRACKETS
     ):
-        refuse_unwieldy(document, "the body")
+        refuse_unwieldy(document, "the body", most_values)
     return document
 
 

@@ -108,6 +108,7 @@ class _Stream(StreamFormat):
         self._usage_asked = isinstance(options, dict) and bool(options.get("include_usage"))
         self._usage: Any = None
         self._started = False
+        self._call_ids: dict[int, dict[int, str]] = {}
         self._with_role: set[int] = set()
         self._with_text: set[int] = set()
 
@@ -129,7 +130,7 @@ class _Stream(StreamFormat):
                 if base.is_unknown(part) and stands_alone:
                     parsed.pieces.append(Piece("note", part, index))
                     continue
-                key = _channel(choice, inside, part.stage)
+                key = _channel(choice, inside, part.stage, self._call_ids.setdefault(index, {}))
                 whole = inside[0] == "message"
                 parsed.pieces.append(Piece("whole" if whole else "delta", part, index, key, key))
         parsed.closing |= not parsed.choices and bool(data.get("usage"))
@@ -172,13 +173,21 @@ class _Stream(StreamFormat):
         return Event(self._first | {"choices": choices, **more})
 
 
-def _channel(choice: Json, inside: Path, stage: str) -> Hashable:
+def _channel(choice: Json, inside: Path, stage: str, call_ids: dict[int, str]) -> Hashable:
     """The same key for every fragment of one text, wherever in its event a fragment stands."""
     if inside[0] == "text":
-        return "content", stage
+        return "text", stage
     if inside[1] == "tool_calls":
+        # Some providers give every call the index 0, so a name with a new id starts a call.
         call = value_at(choice, inside[:3])
-        return "tool_calls", base.index_of(call, "index", int(inside[2])), *inside[3:]
+        index = base.index_of(call, "index", int(inside[2]))
+        if (
+            call.get("id")
+            and isinstance(call.get("function"), dict)
+            and call["function"].get("name")
+        ):
+            call_ids[index] = str(call["id"])
+        return "tool_calls", index, call_ids.get(index), *inside[3:]
     if inside[1] == "function_call":
         return inside[1:]
     named = tuple(step for step in inside[1:] if isinstance(step, str))

@@ -1,5 +1,6 @@
 """OpenAI Responses."""
 
+import re
 from typing import Any
 
 from guardrail.draft import new_id
@@ -27,10 +28,18 @@ _STREAMED: dict[str, tuple[Stage, str | None, str]] = {
     "response.mcp_call_arguments": ("tool_call", None, "arguments"),
     "response.custom_tool_call_input": ("tool_call", None, "input"),
 }
+# The upstream never saw a request that we refused, so its id carries the one to go on from.
+_OWN_ID = re.compile(r"resp_refused_[0-9a-f]{24}_(.*)")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class Responses(Format):
+    def restore(self, body: Json) -> bool:
+        own = _OWN_ID.fullmatch(str(body.get("previous_response_id")))
+        if own:
+            body["previous_response_id"] = own[1] or None
+        return bool(own)
+
     def read_request(self, body: Json) -> Request:
         messages = base.settings_message(body, ("input", "instructions", "previous_response_id"))
         for key, role in (("instructions", "system"), ("input", "user")):
@@ -128,7 +137,9 @@ def _text_item(text: str) -> Json:
 
 
 def _incomplete(body: Json, output: list[Json]) -> Json:
+    own_id = f"resp_refused_{new_id()}_{body.get('previous_response_id') or ''}"
     return base.identity(body, "resp_", "created_at") | {
+        "id": body.get("id") or own_id,
         "object": "response",
         "status": "incomplete",
         "incomplete_details": {"reason": "content_filter"},
@@ -148,7 +159,7 @@ def _piece(mode: Any, part: Part, slot: Path) -> Piece:
 
 class _Stream(StreamFormat):
     def __init__(self, request: Json) -> None:
-        self._response: Json = {"model": request.get("model")}
+        self._response: Json = {key: request.get(key) for key in ("model", "previous_response_id")}
         self._sequence = -1
         self._started = False
         self._items: dict[int, Json] = {}
@@ -250,7 +261,7 @@ def _wholes(path: Path, value: Any, slot: Path, is_item: bool) -> list[Piece]:
         reader.add(text.path, "response", [text])
     return [
         Piece("note", part)
-        if base.is_unknown(part)
+        if base.is_unknown(part) or own.path[-1] == "type"  # a built-in tool's name comes whole
         else _piece("whole", part, (*slot, *own.path[len(path) :]))
         for part, own in base.fields_of(reader.finish(path))
     ]

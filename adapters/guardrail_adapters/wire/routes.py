@@ -19,6 +19,7 @@ class Route:
     kind: Literal["generate", "fetch", "send", "plain"]
     """`fetch` returns stored text, `send` only takes text, and `plain` is not checked."""
     wire: Format = CHAT
+    is_conversation: bool = True
 
 
 _ID = r"[\w:-][\w.:-]*"
@@ -31,16 +32,18 @@ _ROUTES = [
     ("POST", f"responses/{_ID}/cancel", Route("fetch", RESPONSES)),
     ("GET", f"chat/completions/{_ID}", Route("fetch", CHAT)),
     ("POST", "messages/count_tokens", Route("send", ANTHROPIC)),
-    ("POST", "(embeddings|moderations|responses/input_tokens)", Route("send")),
+    ("POST", "responses/input_tokens", Route("send", RESPONSES)),
+    ("POST", "(embeddings|moderations)", Route("send", is_conversation=False)),
     ("GET", r"models(/(?:[\w:@-]|%2[Ff])(?:[\w.:@-]|%2[Ff])*)*", Route("plain")),
     ("DELETE", f"(responses|chat/completions)/{_ID}", Route("plain")),
 ]
 _COMPILED = [(method, re.compile(f"/{path}", re.ASCII), route) for method, path, route in _ROUTES]
-_PREFIX = re.compile(r"(/deployments/[\w.-]+)?(/v1(?=/))?")
+_PREFIX = re.compile(r"(/openai(?=/))?(/v1(?=/))?")
+_DEPLOYMENT = re.compile(r"\A/deployments/[\w.-]+")
 
 
 def without_prefix(path: str) -> str:
-    """Clients differ on whether `/v1` is part of the base URL, and Azure names a deployment."""
+    """Clients differ on whether `/v1`, and Azure's `/openai`, are part of the base URL."""
     return _PREFIX.sub("", path, count=1)
 
 
@@ -50,8 +53,9 @@ def find_route(method: str, path: str, allowed: Sequence[str] = ()) -> Route | N
     # An upstream that tidies such a path could serve another route than the one matched here.
     if ".." in path or "//" in path or re.search(r"[\\;]|%(?!2[Ff])", path):
         return None
+    plain = _DEPLOYMENT.sub("", path)
     for own_method, pattern, route in _COMPILED:
-        if method == own_method and pattern.fullmatch(path):
+        if method == own_method and pattern.fullmatch(plain):
             return route
     for entry in allowed:
         named, _, glob = entry.rpartition(" ")

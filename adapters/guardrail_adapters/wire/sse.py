@@ -3,7 +3,7 @@
 import re
 
 from guardrail.errors import InputError
-from guardrail_adapters.wire.base import Event, dump_json, parse_json
+from guardrail_adapters.wire.base import RESPONSE_VALUES, Event, dump_json, parse_json
 
 DONE = "[DONE]"
 
@@ -59,7 +59,7 @@ def decode(raw: bytes) -> Event:
     event.extra = "\n".join(extra)
     if data:
         text = "\n".join(data)
-        event.data = parse_json(text) if text.lstrip().startswith("{") else text
+        event.data = parse_json(text, RESPONSE_VALUES) if text.lstrip().startswith("{") else text
         if isinstance(event.data, str) and text.lstrip()[:1] in ('"', "[") and text.strip() != DONE:
             raise InputError("an event's data is not a JSON object")
     return event

@@ -16,6 +16,7 @@ _PHONE = compile_regex(
 )
 _DECIMAL = re.compile(r"\+\d+\.\d+")
 _DIGIT_RUN = compile_regex(r"\d(?:[ -]?\d){12,}")
+_ISSUED = re.compile(r"2[2-7]\d{14}|3\d{13,15}|4(?:\d{12}|\d{15}|\d{18})|5\d{15}|6\d{15,18}")
 _DIGITS = re.compile(r"\d+")
 _IBAN_START = compile_regex(r"\b[A-Za-z]{2}\d\d")
 _IBAN_COUNTRIES = {
@@ -60,7 +61,7 @@ def cards(text: str) -> Iterator[Span]:
                 digits += text[low:high]
                 if high - low < 3 or len(digits) > 19:
                     break
-                if len(digits) >= 13 and _passes_luhn(digits):
+                if _ISSUED.fullmatch(digits) and _passes_luhn(digits):
                     yield start, high
 
 
