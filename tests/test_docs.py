@@ -1,0 +1,61 @@
+"""The manual's examples run, its settings validate and its links lead somewhere."""
+
+import re
+import runpy
+
+import pytest
+from support import ROOT
+
+from guardrail.config import load_config
+from guardrail.training.recipe import Recipe
+from guardrail_policies import load_policy
+from guardrail_policies.documents import Document
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(opening):
+    found = ((page, re.findall(rf"```{opening}\n(.*?)```", page.read_text(), re.S)) for page in PAGES)
+    return [pytest.param(text, id=page.name) for page, texts in found for text in texts]
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_python_examples_run(code, upstream, monkeypatch, tmp_path):
+    monkeypatch.setenv("OPENAI_BASE_URL", upstream.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "k")
+    (tmp_path / "example.py").write_text(code)
+    assert "Guard" in runpy.run_path(tmp_path / "example.py")
+
+
+@pytest.mark.parametrize("text", blocks("yaml\n# guardrail.yaml"))
+def test_config_examples_are_valid(text, tmp_path):
+    (tmp_path / "guardrail.yaml").write_text(text)
+    assert load_config(tmp_path / "guardrail.yaml").version == 1
+
+
+@pytest.mark.parametrize("text", blocks("yaml\n# policy.yaml"))
+def test_policy_examples_are_valid(text, tmp_path):
+    (tmp_path / "policy.yaml").write_text(text)
+    assert load_policy(tmp_path / "policy.yaml").rules
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "recipes").iterdir()), ids=lambda path: path.name)
+def test_recipes_are_valid(path):
+    assert Document(path).validate(Recipe).sources
+
+
+def test_links_lead_somewhere():
+    broken = []
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if target.exists() else None
+            if titles is None or (anchor and anchor not in [t.lower().replace(" ", "-") for t in titles]):
+                broken.append(f"{page.name}: {file}#{anchor}")
+    assert broken == []
+
+
+def test_the_quick_start_shows_each_kind_of_decision(capsys):
+    runpy.run_path(ROOT / "examples/quick_start.py")
+    actions = re.findall(r"^decision +(\w+)", capsys.readouterr().out, re.M)
+    assert actions == ["ALLOW", "BLOCK", "ALLOW", "REDACT", "BLOCK"]
