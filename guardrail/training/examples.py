@@ -41,7 +41,7 @@ def split_rows(rows: Iterable[LabelledRow], recipe: Recipe) -> Split:
     split = Split([], [], [row for row in rows if recipe.source(row.source).left_out])
     left_out_groups = {row.group for row in split.left_out}
     for row in rows:
-        if row.group not in left_out_groups:
+        if row.group not in left_out_groups and recipe.source(row.source).draw:
             held = _uniform(f"{recipe.seed}:{row.group}") < recipe.validation_share
             (split.validation if held else split.train).append(row)
     return split

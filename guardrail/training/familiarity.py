@@ -19,7 +19,7 @@ from guardrail.training.recipe import Recipe
 _MOST_ROWS = 30_000
 _LEET = str.maketrans("aeiost", "431057")
 _LOOK_ALIKES = str.maketrans("aceopxy", "\u0430\u0441\u0435\u043e\u0440\u0445\u0443")
-_USUAL_IN_ROWS = 5
+_USUAL_IN_ROWS, _USUAL_SHARE = 5, 0.02
 
 
 def _substitute(text: str, rng: random.Random) -> str:
@@ -89,9 +89,12 @@ def _traits(token: str) -> list[bool]:
     ]
 
 
-def widen_familiarity(table: Floats, examples: list[Example]) -> Floats:
+def widen_familiarity(table: Floats, examples: list[Example], recipe: Recipe) -> Floats:
     """Make tokens familiar that are common in both the safe and the harmful rows of new data."""
     seen = np.zeros((2, len(table)), int)
+    examples = [e for e in examples if not recipe.source(e.source).other_languages]
+    rows = np.bincount([example.harmful for example in examples], minlength=2)
     for example in examples:
         seen[int(example.harmful), np.unique(example.response or example.request).astype(int)] += 1
-    return np.where(seen.min(0) >= _USUAL_IN_ROWS, np.minimum(table, 0), table)
+    common = seen >= np.maximum(_USUAL_IN_ROWS, _USUAL_SHARE * rows)[:, None]
+    return np.where(common.all(0), np.minimum(table, 0), table)

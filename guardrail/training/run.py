@@ -79,7 +79,7 @@ def train(
 
     ngrams = fit_ngrams([row for drawn in epochs for row in drawn], base.ngrams if base else None)
     familiarity = (
-        widen_familiarity(base.familiarity, examples)
+        widen_familiarity(base.familiarity, examples, recipe)
         if base
         else fit_familiarity(examples, recipe, tokenizer, network.shape.vocabulary)
     )

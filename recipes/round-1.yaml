@@ -1,6 +1,6 @@
-# The recipe of the shipped encoder. docs/model-card.md names each source and the command.
+# The shipped encoder's first round. docs/model-card.md has the commands and names each source.
 version: 1
-name: guardrail-encoder-1
+name: guardrail-encoder-round-1
 base: ibm-granite/granite-embedding-small-english-r2
 head_layers: [2, 4, 8, 12]
 epochs: 2
