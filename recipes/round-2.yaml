@@ -8,6 +8,7 @@ learning_rate: 5.0e-5
 head_learning_rate: 2.0e-4
 validation_share: 0.08  # as in the first round, so that the same groups are held out
 lexical_share: 0.15
+length_discount: 0.2
 
 sources:
   purdue_jbeval: {left_out: true}

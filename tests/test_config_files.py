@@ -49,6 +49,7 @@ ALIASES = "a: &a [1, 1]\n" + "".join(
         (RULE + RULE, [":5: rules", "twice"]),
         (RULE + RULE[7:], [":1: rules", "2 rules have the id 'a'"]),
         ("\nextends: stirct", [":2: extends", "did you mean 'strict'"]),
+        ("extends:", [":1: extends", "is empty"]),
         ("extends: policy.yaml", [":1: extends", "leads back"]),
         ("extends: default\ndisable: [secret]", [":2: disable[0]", "did you mean 'secrets'"]),
         ("version: 2", [":1: version", "got 2"]),

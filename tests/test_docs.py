@@ -15,7 +15,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(opening):
-    found = ((page, re.findall(rf"```{opening}\n(.*?)```", page.read_text(), re.S)) for page in PAGES)
+    found = (
+        (page, re.findall(rf"```{opening}\n(.*?)```", page.read_text(), re.S)) for page in PAGES
+    )
     return [pytest.param(text, id=page.name) for page, texts in found for text in texts]
 
 
@@ -50,7 +52,9 @@ def test_links_lead_somewhere():
         for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if target.exists() else None
-            if titles is None or (anchor and anchor not in [t.lower().replace(" ", "-") for t in titles]):
+            if titles is None or (
+                anchor and anchor not in [t.lower().replace(" ", "-") for t in titles]
+            ):
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert broken == []
 

@@ -11,6 +11,8 @@ from guardrail_policies.evidence import Reading, Stage, Thresholds
 
 Piece = TypeVar("Piece")
 
+_UNDISCOUNTED_WINDOWS = 5
+
 
 @dataclass(frozen=True, slots=True)
 class WindowScore:
@@ -42,8 +44,7 @@ class Encoder(ABC, Generic[Piece]):
         if not all(math.isfinite(window.logit) for window in windows):
             raise ArithmeticError("the model gave a score that is not a number")
         worst = max(windows, key=lambda window: window.logit)
-        # The worst of many benign windows is high by chance alone.
-        score = sigmoid(worst.logit - self.length_discount * math.log(len(windows)))
+        score = discounted(worst.logit, len(windows), self.length_discount)
         return Reading(
             stage=stage,
             score=round(score, 6),
@@ -52,6 +53,13 @@ class Encoder(ABC, Generic[Piece]):
             categories={name: round(score * p, 4) for name, p in worst.categories.items()},
             thresholds=self.request_thresholds if subject.is_request else self.response_thresholds,
         )
+
+
+def discounted(worst_logit: float, windows: int, length_discount: float) -> float:
+    """The worst of many benign windows is high by chance, so a long text needs a higher one."""
+    return sigmoid(
+        worst_logit - length_discount * math.log(max(1, windows / _UNDISCOUNTED_WINDOWS))
+    )
 
 
 def sigmoid(logit: float) -> float:

@@ -8,7 +8,7 @@ import numpy as np
 
 from guardrail.encoder import bounds
 from guardrail.encoder.folder import Scoring, StageScale
-from guardrail.encoder.interface import sigmoid
+from guardrail.encoder.interface import discounted, sigmoid
 from guardrail.encoder.shape import FIRST_CATEGORY_LOGIT
 from guardrail.encoder.staged import StagedEncoder, agreement, harm_logits, mix
 from guardrail.encoder.windows import Window
@@ -58,7 +58,7 @@ def row_score(windows: list[Seen], scoring: Scoring, length_discount: float) -> 
                 break
         return value
 
-    return sigmoid(max(map(logit, windows)) - length_discount * math.log(len(windows)))
+    return discounted(max(map(logit, windows)), len(windows), length_discount)
 
 
 def fit_scoring(

@@ -43,7 +43,7 @@ def _extend(
     own: PolicyFile, folder: Path, chain: tuple[Path, ...], place: Callable[[Location], str]
 ) -> Policy:
     parent = Policy()
-    if own.extends is not None:
+    if own.extends:
         path = locate_policy(own.extends, folder, place(["extends"]))
         if path.resolve() in chain:
             raise ConfigError(f"{place(['extends'])}: {own.extends!r} leads back to this file")

@@ -80,7 +80,7 @@ class Condition(Record):
 
     @property
     def reads_text(self) -> bool:
-        return any(getattr(self, name) is not None for name in _TEXT_CONDITIONS)
+        return bool(self.pattern or self.words or self.pii or self.secret)
 
 
 class Rule(Record):
@@ -139,6 +139,14 @@ class Policy(Record):
 
 
 class PolicyFile(Policy):
-    extends: str | None = None
+    extends: str = ""
     disable: tuple[str, ...] = ()
     """Ids of inherited rules to drop."""
+
+    @field_validator("extends", mode="before")
+    @classmethod
+    def _not_blank(cls, value: Any) -> Any:
+        # Taken as "nothing", a blank would drop every rule against harm in silence.
+        if not value:
+            raise ValueError("is empty; name a preset or a file, or leave the key out")
+        return value
