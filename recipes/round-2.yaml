@@ -9,6 +9,7 @@ head_learning_rate: 2.0e-4
 validation_share: 0.08  # as in the first round, so that the same groups are held out
 lexical_share: 0.15
 length_discount: 0.2
+false_alarm_rate: 0.015  # the 95% bound; the rate seen on those rows is then under 1%
 
 sources:
   purdue_jbeval: {left_out: true}

@@ -76,7 +76,7 @@ def test_plain_english_is_not_escalated(shipped):
 
 
 def test_one_sentence_is_found_anywhere_in_20000_benign_tokens(shipped, encoder):
-    text, tokenizer = benign_text(470), encoder.folder.tokenizer
+    text, tokenizer = benign_text(510), encoder.folder.tokenizer
     assert len(tokenizer.encode(text)) > 20_000
     assert shipped.check(chat("Any advice?", text)).action == "allow"
     edge = len(
