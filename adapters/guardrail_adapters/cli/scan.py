@@ -38,7 +38,7 @@ def scan(
             journal,
             guard,
             RowFile(file, columns, encoding, note),
-            lambda _, decision: decision.model_dump(mode="json"),
+            lambda _, d: {**d.model_dump(mode="json", exclude={"id"}), "decision_id": d.id},
             _tags,
         )
     rate = (counts["rows"] - counts["resumed"]) / (time.perf_counter() - started)

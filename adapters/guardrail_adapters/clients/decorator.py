@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from guardrail import ConfigError, Guard, InputError
@@ -99,7 +99,7 @@ class _Run:
             given |= own
             self._holders |= dict.fromkeys(own, holder)
         usual = [name for name in _USUAL_NAMES if isinstance(given.get(name), str | list)]
-        names = (
+        names: Sequence[str | int] = (
             [request] if request else usual[:1] or [k for k, v in given.items() if _is_request(v)]
         )
         self._requests = {name: given[name] for name in names if given.get(name) is not None}
