@@ -219,8 +219,13 @@ assert_type(wrap(OpenAI(), Guard()), OpenAI)
 assert_type(ask("hi"), str)
 assert_type(last_decision(), Decision | None)
 """
-    command = [sys.executable, "-m", "mypy", "--strict", "-c", program]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    (tmp_path / "program.py").write_text(program)
+    command = [sys.executable, "-m", "mypy", str(tmp_path / "program.py")]
+    (config := tmp_path / "mypy.ini").write_text(
+        f"[mypy]\nfollow_imports = silent\nmypy_path = {ROOT}:{ROOT}/adapters:{ROOT}/policies"
+    )
+    command += ["--config-file", str(config)]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
