@@ -50,6 +50,7 @@ class Cascade:
     def complete(self, draft: Draft, admitted: bool = False) -> Steps[Decision]:
         if not admitted:
             self.stages.admit()
+        self.offer_models(draft)
         if not self.needs_models(draft):
             return self.decide(draft)
         if self._has_shadow and self.origin.in_path and self._only_shadow_needs_models(draft):
@@ -63,9 +64,11 @@ class Cascade:
         yield from self._ask_judges(draft, with_shadow=not self.origin.in_path)
         return self.decide(draft)
 
+    def offer_models(self, draft: Draft) -> None:
+        draft.offer(self.encoder is not None, self.panel is not None)
+
     def needs_models(self, draft: Draft) -> bool:
         """No model overturns a rule, so after a block none is asked."""
-        draft.offer(self.encoder is not None, self.panel is not None)
         blocked = bool(draft.findings) and self.rules.outcome(draft.findings).action == "block"
         return bool(draft.judged) and not blocked
 

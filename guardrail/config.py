@@ -123,6 +123,10 @@ class Config(Record):
             _refuse_unpriced(key.budget, info.data.get("judges", ()))
         return proxy
 
+    def with_upstream(self, fallback: UpstreamConfig) -> "Config":
+        proxy = self.proxy.model_copy(update={"upstreams": (*self.proxy.upstreams, fallback)})
+        return self.model_copy(update={"proxy": proxy})
+
     def guard_arguments(self) -> dict[str, Any]:
         return self.model_dump(exclude={"version", "proxy"})
 

@@ -59,6 +59,12 @@ class Draft:
         now = time.perf_counter()
         self.laps[step], self._last = (self._last, now), now
 
+    def add_scan(self, seconds: float) -> None:
+        """Count a scan that ran before this draft began."""
+        self.start -= seconds
+        self._start_ns -= int(seconds * 1e9)
+        self.laps["rules"] = self.start, self.laps["rules"][1]
+
     def unix_ns(self, moment: float) -> int:
         return self._start_ns + int((moment - self.start) * 1e9)
 

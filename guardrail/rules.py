@@ -18,11 +18,15 @@ _INLINE_SCAN_CHARACTERS = 20_000
 class Rules:
     def __init__(self, policy: Policy) -> None:
         self._policy, self._scanner, self.reach = policy, Scanner(policy), reach(policy)
+        self._enforced = {rule.id for rule in policy.enforced_rules} | {TOOLS_RULE}
 
     def scan(self, exchange: Exchange) -> Steps[Findings]:
         if exchange.characters <= _INLINE_SCAN_CHARACTERS:
             return tuple(self._findings(exchange))
         return (yield from wait_for(in_thread(lambda: tuple(self._findings(exchange)))))
+
+    def enforced(self, findings: Findings) -> Findings:
+        return tuple(finding for finding in findings if finding.rule in self._enforced)
 
     def outcome(self, findings: Findings) -> Outcome:
         return evaluate(self._policy, Evidence(findings=findings))

@@ -2,6 +2,7 @@ import asyncio
 import json
 import subprocess
 import sys
+import time
 
 import anthropic
 import openai
@@ -10,6 +11,7 @@ import pytest
 from support import EMAIL, MARKER, ROOT, benign_text, chat, rules_only
 
 from guardrail import ConfigError, InputError
+from guardrail.rules import Rules
 from guardrail_adapters import BlockedError, guarded, last_decision, wrap
 from guardrail_adapters.conformance.scripts import Answer
 from guardrail_adapters.conformance.upstream import Script
@@ -45,6 +47,19 @@ def test_types_decisions_and_the_original_client(upstream):
     )
     assert raw.elapsed.total_seconds() >= 0
     assert plain.chat.completions.create(**ASK).choices[0].message.content == MARKER
+
+
+def test_a_requests_timings_include_its_scan(upstream, monkeypatch):
+    scan, decisions = Rules.scan, []
+
+    def slow_scan(rules, exchange):
+        time.sleep(0.02)
+        return scan(rules, exchange)
+
+    monkeypatch.setattr(Rules, "scan", slow_scan)
+    gpt(upstream, Answer(("Hello.",)), on_decision=decisions.append).chat.completions.create(**ASK)
+    assert decisions[0].stage == "request"
+    assert decisions[0].timings.total_ms >= decisions[0].timings.rules_ms >= 20
 
 
 def test_parse_gives_the_redacted_object(upstream):

@@ -16,7 +16,6 @@ from guardrail.rules import Findings
 from guardrail.stream.channel import Channel
 from guardrail_policies.evaluation import evaluate, model_rules_for
 from guardrail_policies.evidence import Escalation, Redaction, Stage
-from guardrail_policies.schema import TOOLS_RULE
 
 # A segment is checked with this much of the text before it, which about fills a window.
 _LOOKBEHIND = 600
@@ -133,13 +132,13 @@ class StreamGate:
         with_history = reads_models and not self._read_history
         self._read_history |= with_history
         exchange = self._exchange([channel.part(offset, end)], with_history)
-        findings = yield from self._cascade.rules.scan(exchange)
+        rules = self._cascade.rules
         # A match in shadow mode must not move the boundary, which would hold text back.
-        enforced = {rule.id for rule in self._cascade.policy.enforced_rules} | {TOOLS_RULE}
-        findings = tuple(finding for finding in findings if finding.rule in enforced)
+        findings = rules.enforced((yield from rules.scan(exchange)))
         settled, boundary = _settled(findings, channel.cleared - offset, boundary - offset)
         draft = self._latest = yield from self._cascade.begin(exchange, settled)
-        if self._cascade.needs_models(draft) and reads_models:
+        self._cascade.offer_models(draft)
+        if reads_models and self._cascade.needs_models(draft):
             yield from self._cascade.ask_encoder(draft, admitted=True)
         outcome = evaluate(self._cascade.policy, draft.evidence())
         blocked = outcome.action == "block"

@@ -41,9 +41,7 @@ def serve(
     settings = options.load_settings(config, judge)
     if upstream is not None:
         fallback = validate_values(UpstreamConfig, {"url": upstream}, "--upstream")
-        upstreams = (*settings.proxy.upstreams, fallback)
-        proxy = settings.proxy.model_copy(update={"upstreams": upstreams})
-        settings = settings.model_copy(update={"proxy": proxy})
+        settings = settings.with_upstream(fallback)
     if not (server.is_loopback(host) or settings.proxy.needs_key or allow_unauthenticated):
         raise ConfigError(
             f"{host} is open to other machines: set proxy.api_keys_env or proxy.keys in the "

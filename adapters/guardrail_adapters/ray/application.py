@@ -64,9 +64,9 @@ def build(args: dict[str, Any]) -> serve.Application:
 def _checked_config(arguments: _Arguments) -> Config:
     """A mistake is reported here, before Serve starts replicas that fail on it again and again."""
     config = load_config(arguments.config.absolute()) if arguments.config else Config()
-    upstreams = config.proxy.upstreams
-    upstreams += (UpstreamConfig(url=arguments.upstream),) if arguments.upstream else ()
-    if not upstreams:
+    if arguments.upstream:
+        config = config.with_upstream(UpstreamConfig(url=arguments.upstream))
+    if not config.proxy.upstreams:
         raise ConfigError("name an upstream with upstream=URL, or under proxy.upstreams")
     if not (config.proxy.needs_key or arguments.allow_unauthenticated):
         raise ConfigError(
@@ -74,5 +74,4 @@ def _checked_config(arguments: _Arguments) -> Config:
             "config, or pass allow_unauthenticated=true"
         )
     watch_policies(config)
-    proxy = config.proxy.model_copy(update={"upstreams": upstreams})
-    return config.model_copy(update={"proxy": proxy})
+    return config

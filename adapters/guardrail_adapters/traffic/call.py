@@ -1,5 +1,6 @@
 """One guarded call: its request, then its response or its stream."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -52,6 +53,7 @@ class Call:
         self.request_changed = False
         self._exchange = self._as_sent = _NO_REQUEST
         self._findings: Findings = ()
+        self._scan_seconds = 0.0
         self._turns: BlockedTurns | None = None
 
     @property
@@ -91,6 +93,7 @@ class Call:
         cascade = self.cascade
         draft = yield from cascade.begin(exchange, self._findings)
         draft.as_sent = self._as_sent
+        draft.add_scan(self._scan_seconds)
         decision = (yield from cascade.complete(draft)) if generates else cascade.decide(draft)
         if self._turns is not None and (generates or decision.blocked):
             yield from self._turns.learn(draft, decision)
@@ -170,8 +173,9 @@ class Call:
         return decision
 
     def _scan_request(self) -> Steps[Findings]:
-        cascade, sent = self.cascade, self._as_sent
+        cascade, sent, began = self.cascade, self._as_sent, time.perf_counter()
         findings = yield from cascade.rules.scan(sent)
+        self._scan_seconds = time.perf_counter() - began
         if not cascade.origin.in_path:
             return findings
         cascade.stages.admit()
