@@ -224,6 +224,22 @@ def test_a_worker_with_another_model_decides_nothing(cluster, guard):
     assert "differs from this one" in str(result)
 
 
+def test_a_batch_that_kills_every_worker_ends_the_scan(cluster, guard, monkeypatch):
+    from guardrail_adapters.ray import scanning
+
+    class Dying:
+        def __init__(self, *arguments):
+            pass
+
+        def __call__(self, row):
+            os._exit(1)
+
+    monkeypatch.setattr(scanning, "_Worker", Dying)
+    doomed = scanning.ClusterGuard(Config(), guard.policy, guard.digest, 1)
+    with pytest.raises(GuardrailError, match="Ray could not finish"):
+        list(doomed.check_each([chat("Hello")]))
+
+
 def test_serve_gives_the_guards_decisions(port, guard):
     for messages in CONVERSATIONS:
         served, own = check(port, messages), guard.check(messages).model_dump(mode="json")

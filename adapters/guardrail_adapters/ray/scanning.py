@@ -28,6 +28,8 @@ _ROUND_BYTES_A_WORKER = 16_000_000
 _MOST_ROUND_BYTES = 256_000_000
 # What a waiting row costs beside its text.
 _BYTES_A_ROW = 1_000
+# Without a limit, a batch that kills its worker is tried for ever.
+_RETRIES = 2
 
 
 class ClusterGuard:
@@ -62,6 +64,7 @@ class ClusterGuard:
             fn_constructor_args=self._worker_arguments,
             # It starts on what is free, so a busy cluster slows the scan but does not stall it.
             compute=ray.data.ActorPoolStrategy(min_size=1, initial_size=most, max_size=most),
+            max_task_retries=_RETRIES,
             **self._resources,
         )
         try:
