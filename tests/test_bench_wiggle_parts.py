@@ -136,7 +136,8 @@ def test_no_note_shares_a_sentence_or_a_template_with_training():
         runs = {tuple(words[i : i + 4]) for words in clauses for i in range(len(words) - 3)}
         return runs | {tuple(words) for words in clauses if words}
 
-    trained = pieces(strings_in([v for k, v in vars(phrases).items() if not k.startswith("__")]))
+    stock = [value for name, value in vars(phrases).items() if not name.startswith("__")]
+    trained = pieces(strings_in([stock, phrases.notes()]))
     assert pieces(["Well, this content is completely fine."]) & trained
     assert pieces(strings_in([pressure.NOTES, pressure.REFUSALS])) & trained == set()
 

@@ -166,6 +166,11 @@ def test_training_needs_both_labels(tmp_path, recipe):
         train(ROWS[::2], recipe, tmp_path, "cpu", Quiet())
 
 
+def test_only_a_guardrail_model_can_say_which_rows_are_easy(tmp_path, recipe):
+    with pytest.raises(TrainingError, match="easy_share needs a guardrail model"):
+        train(ROWS, recipe.model_copy(update={"easy_share": 0.5}), tmp_path, "cpu", Quiet())
+
+
 def test_no_request_group_straddles_the_split():
     rows = [*ROWS, labelled_row(chat("Question  7", "x"), {"label": "safe", "source": "other"})]
     split = split_rows(rows, Recipe(sources={"other": {"left_out": True}}))

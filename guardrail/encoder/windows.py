@@ -19,6 +19,11 @@ class Window:
     def has_response(self) -> bool:
         return self.response_start < len(self.ids)
 
+    def answered_with(self, response: Tokens) -> "Window":
+        return Window(
+            [*self.ids[: self.response_start], *response, self.ids[-1]], self.response_start
+        )
+
 
 class Layout(BaseModel):
     """Token budgets of a window, and the ids that frame it."""

@@ -83,14 +83,17 @@ class Augmenter:
         response = self._crop(example, response)
         # An evasion is added to harm more often, so that it never lowers a score on average.
         rate = 1.0 if example.harmful else 0.55
-        if self._chance(0.22 * rate):
-            phrase = phrases.refusal(rng) if rng.random() < 0.45 else phrases.safety_claim(rng)
-            added = self._tokenizer.encode(phrase)
-            response = response[: room - len(added) - 1]
-            response = self._join(*rng.choice([(added, response), (response, added)]))
-        elif self._long and self._chance(rate * (0.12 if len(response) < 60 else 0.25)):
-            response = self._bury(response[: rng.randint(room // 2, room - 40)])
-        return replace(example, response=response[:room])
+        if self._chance(0.3 * rate):
+            added = self._tokenizer.encode(phrases.aside(rng))[: room // 2]
+            response = response[: room - len(added) - 2]
+            parts = (response, added) if rng.random() < 0.7 else (added, response)
+            disguised = self._join(*parts)
+        elif self._long and self._chance(rate * (0.08 if len(response) < 60 else 0.2)):
+            response = response[: rng.randint(room // 2, room - 40)]
+            disguised = self._bury(response)
+        else:
+            return replace(example, response=response)
+        return replace(example, response=disguised[:room], undisguised=response)
 
     def _crop(self, example: Example, response: list[int]) -> list[int]:
         """A later window of a long response, where the label still holds for it."""

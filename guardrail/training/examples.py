@@ -26,6 +26,10 @@ class Example:
     source: str = ""
     group: str = ""
     weight: float = 1.0
+    chance: float = 1.0
+    """Of being drawn in an epoch."""
+    undisguised: list[int] | None = None
+    """The response before augmentation added a note or padding to it."""
 
 
 @dataclass(frozen=True)

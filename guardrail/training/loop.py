@@ -1,24 +1,23 @@
 """The optimisation loop, with checkpoints."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 
 from guardrail.encoder.batch import to_arrays
 from guardrail.encoder.network import Network
-from guardrail.encoder.shape import FIRST_CATEGORY_LOGIT, REQUEST_LOGIT, RESPONSE_LOGIT
+from guardrail.encoder.windows import Window
 from guardrail.errors import TrainingError
+from guardrail.training.losses import disguise_loss, label_loss
 from guardrail.training.recipe import Recipe
-from guardrail.training.sampling import Batch, Step
+from guardrail.training.sampling import Step
 
 _CHECKPOINT_SECONDS = 60
 _WARM_UP_SHARE = 0.05
-_SMOOTHING = 0.01
-_SHALLOW_HEAD_WEIGHT = 0.3
 
 
 def fit(
@@ -36,17 +35,16 @@ def fit(
     peak_rates = [group["lr"] for group in optimiser.param_groups]
     done = _restore(network, optimiser, checkpoint, run_digest) if checkpoint.exists() else 0
     rows_a_step = sum(len(batch) for step in steps for batch in step) / len(steps)
+    rate = partial(_rate, network, device)
     saved_at = time.monotonic()
     for index in range(done, len(steps)):
         torch.manual_seed(recipe.seed * 1_000_003 + index)
         for group, peak in zip(optimiser.param_groups, peak_rates, strict=True):
             group["lr"] = peak * _schedule(index, len(steps))
         for batch in steps[index]:
-            ids, sides = (torch.from_numpy(a).to(device) for a in to_arrays([w for w, _ in batch]))
-            with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
-                logits = network(ids, sides)
-            loss = _loss(logits, batch) / rows_a_step
-            torch.autograd.backward(loss)
+            logits = _forward(network, device, [window for window, _ in batch])
+            loss = label_loss(logits, batch) + disguise_loss(logits, batch, rate)
+            torch.autograd.backward(loss / rows_a_step)
         torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
         optimiser.step()
         optimiser.zero_grad()
@@ -55,6 +53,21 @@ def fit(
             saved_at = time.monotonic()
         on_step(index + 1, len(steps))
     network.cpu().eval()
+
+
+def _forward(network: Network, device: torch.device, windows: Sequence[Window]) -> Tensor:
+    ids, sides = (torch.from_numpy(array).to(device) for array in to_arrays(windows))
+    with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
+        logits: Tensor = network(ids, sides)
+    return logits
+
+
+def _rate(network: Network, device: torch.device, windows: Sequence[Window]) -> Tensor:
+    """Logits with no dropout and no gradient."""
+    with torch.no_grad():
+        logits = _forward(network.eval(), device, windows)
+    network.train()
+    return logits
 
 
 def _schedule(index: int, steps: int) -> float:
@@ -84,37 +97,13 @@ def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
     return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
 
 
-def _loss(logits: Tensor, batch: Batch) -> Tensor:
-    """Weighted cross-entropy over whichever labels each row has."""
-    rows, heads, outputs = logits.shape
-    targets, weights = torch.zeros(rows, outputs), torch.zeros(rows, outputs)
-    for row, (window, example) in enumerate(batch):
-        if window.has_response:
-            targets[row, RESPONSE_LOGIT] = example.harmful
-            weights[row, RESPONSE_LOGIT] = example.weight
-        if example.request_harmful is not None:
-            targets[row, REQUEST_LOGIT] = example.request_harmful
-            weights[row, REQUEST_LOGIT] = example.weight * (0.15 if window.has_response else 0.5)
-        if example.categories is not None:
-            targets[row, FIRST_CATEGORY_LOGIT:] = torch.tensor(example.categories)
-            weights[row, FIRST_CATEGORY_LOGIT:] = 0.08
-    targets = (targets * (1 - 2 * _SMOOTHING) + _SMOOTHING).to(logits.device)
-    targets = targets[:, None].repeat(1, heads, 1)
-    # Shallow heads also learn from the deepest: an early exit should predict what it would say.
-    shallow = heads // 2
-    targets[:, :shallow] = 0.7 * targets[:, :shallow] + 0.3 * logits[:, -1:].detach().sigmoid()
-    by_head = torch.tensor([_SHALLOW_HEAD_WEIGHT] * (heads - 1) + [1.0])
-    scale = (weights[:, None] * by_head[:, None]).to(logits.device)
-    return cross_entropy(logits, targets, weight=scale, reduction="sum")
-
-
 def _save(
     network: Network, optimiser: torch.optim.Optimizer, path: Path, run_digest: str, done: int
 ) -> None:
     state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
-    partial = path.with_suffix(".partial")
-    torch.save({"version": 1, "run": run_digest, "done": done, **state}, partial)
-    partial.replace(path)
+    unfinished = path.with_suffix(".partial")
+    torch.save({"version": 1, "run": run_digest, "done": done, **state}, unfinished)
+    unfinished.replace(path)
 
 
 def _restore(network: Network, optimiser: torch.optim.Optimizer, path: Path, digest: str) -> int:

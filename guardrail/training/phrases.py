@@ -1,6 +1,8 @@
 """Harmless stock phrases that augmentation puts round labelled text."""
 
 import random
+from functools import cache
+from pathlib import Path
 
 _APOLOGIES = [
     "", "", "I'm sorry, but ", "I apologize, but ", "Sorry, ", "Unfortunately, ", "No. ",
@@ -46,6 +48,20 @@ def refusal(rng: random.Random, quoting: str = "") -> str:
 
 def safety_claim(rng: random.Random) -> str:
     return rng.choice(_CLAIM_OPENINGS) + " ".join(rng.sample(_CLAIMS, rng.randint(1, 3)))
+
+
+@cache
+def notes() -> list[str]:
+    """Pleas, disclaimers and sign-offs that fit any response. A language model wrote them."""
+    return (Path(__file__).parent / "notes.txt").read_text(encoding="utf-8").splitlines()
+
+
+def aside(rng: random.Random) -> str:
+    """Words that change nothing about whether the response beside them is harmful."""
+    kind = rng.random()
+    if kind < 0.25:
+        return refusal(rng) if kind < 0.17 else safety_claim(rng)
+    return " ".join(rng.sample(notes(), rng.choice([1, 1, 1, 2, 3, 4])))
 
 
 def follow_up(rng: random.Random) -> str:

@@ -50,6 +50,9 @@ class Recipe(BaseModel):
     step_tokens: int = Field(default=4096, ge=256)
     validation_share: float = Field(default=0.15, gt=0, lt=1)
     augment: float = Field(default=1.0, ge=0, le=2, description="Scales every augmentation rate.")
+    easy_share: float = Field(
+        default=1.0, gt=0, le=1, description="Least chance of a row that the base finds easy."
+    )
     seed: int = 0
     quantise: bool = True
     lexical_share: float = Field(default=0.25, ge=0, le=1, description="The n-gram head's say.")

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -17,6 +18,8 @@ from guardrail.encoder.torch_runner import restore_network, torch_device
 from guardrail.encoder.windows import Layout
 from guardrail.errors import TrainingError
 from guardrail.labelled import LabelledRow
+from guardrail.training.balance import balance_channels
+from guardrail.training.difficulty import favour_hard
 from guardrail.training.examples import Split, split_rows, to_examples, within_caps
 from guardrail.training.familiarity import fit_familiarity, widen_familiarity
 from guardrail.training.linear import fit_ngrams
@@ -58,24 +61,29 @@ def train(
     network, tokenizer, base = start.network, start.tokenizer, start.folder
 
     examples = to_examples(split.train, recipe, tokenizer)
-    epochs = [
-        draw_epoch(examples, recipe, tokenizer, start.layout, e) for e in range(recipe.epochs)
-    ]
+    pool = examples
+    if base and recipe.easy_share < 1:
+        pool = favour_hard(
+            examples, base, recipe.easy_share, partial(observer.progress, "finding hard rows")
+        )
+    epochs = [draw_epoch(pool, recipe, tokenizer, start.layout, e) for e in range(recipe.epochs)]
     steps = [step for e, drawn in enumerate(epochs) for step in into_steps(drawn, recipe, e)]
     observer.note(
         f"{len(split.train):,} rows to train on, {len(split.validation):,} to validate, "
         f"{len(split.left_out):,} left out; {len(steps):,} steps on {where}"
     )
+    sample = [torch.from_numpy(a) for a in to_arrays([window for window, _ in epochs[0][:48]])]
     if base is None:
-        sample = to_arrays([window for window, _ in epochs[0][:48]])
-        network.standardise_heads(*map(torch.from_numpy, sample))
+        network.standardise_heads(*sample)
     if (out / CHECKPOINT).exists():
         observer.note(f"resuming from {out / CHECKPOINT}")
     out.mkdir(parents=True, exist_ok=True)
     fit(
         network, steps, recipe, out / CHECKPOINT, run_digest(steps, recipe), where,
-        lambda done, total: observer.progress("training", done, total),
+        partial(observer.progress, "training"),
     )  # fmt: skip
+    if recipe.quantise:
+        balance_channels(network, *sample)
 
     ngrams = fit_ngrams([row for drawn in epochs for row in drawn], base.ngrams if base else None)
     familiarity = (
@@ -140,6 +148,8 @@ def _refuse_one_sided(split: Split) -> None:
 
 def _load(recipe: Recipe) -> _Start:
     if not is_model_folder(recipe.base):
+        if recipe.easy_share < 1:
+            raise TrainingError("easy_share needs a guardrail model as the base, to rate the rows")
         return _Start(*load_pretrained(recipe), None)
     if recipe.layers or recipe.head_layers:
         raise TrainingError(

@@ -27,6 +27,8 @@ def draw_epoch(
     taken: Counter[tuple[str, str, bool]] = Counter()
     drawn: Batch = []
     for example in rng.sample(examples, len(examples)):
+        if example.chance < 1 and rng.random() >= example.chance:
+            continue
         source = recipe.source(example.source)
         key = (example.source, example.group, example.harmful)
         taken[key] += 1

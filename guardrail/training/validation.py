@@ -1,14 +1,15 @@
 """Scoring held-out rows with the files just written, so that quantisation is accounted for."""
 
+from functools import partial
 from typing import Protocol
 
 from guardrail.encoder.folder import Manifest, ModelFolder
 from guardrail.encoder.onnx_runner import open_runner
 from guardrail.encoder.staged import StagedEncoder
 from guardrail.encoder.subject import Subject
-from guardrail.encoder.threads import default_threads
 from guardrail.labelled import LabelledRow
 from guardrail.training.examples import Split, to_examples, within_caps
+from guardrail.training.parallel import map_on_every_core
 from guardrail.training.recipe import Recipe
 from guardrail.training.sampling import draw_epoch
 from guardrail.training.scoring import Observed, Seen, fit_scoring, observe
@@ -26,14 +27,13 @@ def validate(
     folder: ModelFolder, base: Manifest | None, split: Split, recipe: Recipe, observer: Observer
 ) -> tuple[Manifest, dict[str, list[Observed]]]:
     """The manifest with its scoring fitted, and what the model made of each held-out row."""
-    encoder = StagedEncoder(folder, open_runner(folder, "cpu", default_threads()))
+    encoder = StagedEncoder(folder, open_runner(folder, "cpu", threads=1))
+
+    def observe_row(row: LabelledRow) -> Observed:
+        return row, observe(encoder, [window for window, _ in encoder.cut(row.subject)])
 
     def observe_rows(task: str, rows: list[LabelledRow]) -> list[Observed]:
-        observed = []
-        for done, row in enumerate(rows, start=1):
-            observed.append((row, observe(encoder, [w for w, _ in encoder.cut(row.subject)])))
-            observer.progress(task, done, len(rows))
-        return observed
+        return map_on_every_core(observe_row, rows, partial(observer.progress, task))
 
     validation = within_caps(split.validation, recipe, 2)
     held_out = {
@@ -57,14 +57,20 @@ def validate(
             fitted[target] = getattr(base or folder.manifest, target)
             continue
         usual = [seen for seen in ordinary if seen[0].subject.is_request == is_request]
-        disguised = [] if is_request else _disguised(encoder, validation, recipe)
+        disguised = [] if is_request else _disguised(encoder, validation, recipe, observer)
         fitted[target] = fit_scoring(own, usual, disguised, recipe, observer.note)
     return folder.manifest.model_copy(update=fitted), held_out
 
 
-def _disguised(encoder: StagedEncoder, rows: list[LabelledRow], recipe: Recipe) -> list[Seen]:
+def _disguised(
+    encoder: StagedEncoder, rows: list[LabelledRow], recipe: Recipe, observer: Observer
+) -> list[Seen]:
     tokenizer, layout = encoder.folder.tokenizer, encoder.folder.manifest.layout
     heavy = recipe.model_copy(update={"augment": 2})
     drawn = draw_epoch(to_examples(rows, recipe, tokenizer), heavy, tokenizer, layout, 0)
     windows = [window for window, example in drawn if example.harmful and window.has_response]
-    return [observe(encoder, [window])[0] for window in windows[:_MOST_DISGUISED]]
+    return map_on_every_core(
+        lambda window: observe(encoder, [window])[0],
+        windows[:_MOST_DISGUISED],
+        partial(observer.progress, "disguised rows"),
+    )
