@@ -87,7 +87,7 @@ def test_commands_run(words, workspace, monkeypatch):
     assert command.make_context("guardrail", words).args == []
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "recipes").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("recipes/*.yaml")), ids=lambda path: path.name)
 def test_recipes_are_valid(path):
     assert Document(path).validate(Recipe).sources
 
