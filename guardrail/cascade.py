@@ -40,9 +40,11 @@ class Cascade:
         draft = yield from self.begin(exchange)
         return (yield from self.complete(draft, admitted))
 
-    def begin(self, exchange: Exchange, findings: Findings | None = None) -> Steps[Draft]:
-        """The rules' evidence, which a caller may have already."""
-        draft = Draft(exchange, self.origin)
+    def begin(
+        self, exchange: Exchange, findings: Findings | None = None, scan_seconds: float = 0.0
+    ) -> Steps[Draft]:
+        """The rules' evidence. A caller that has scanned already says how long that took."""
+        draft = Draft(exchange, self.origin, scan_seconds)
         draft.findings = (yield from self.rules.scan(exchange)) if findings is None else findings
         draft.lap("rules")
         return draft

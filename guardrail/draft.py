@@ -39,9 +39,9 @@ class Draft:
     partial = False
     """It is of one piece of a stream."""
 
-    def __init__(self, exchange: Exchange, origin: Origin) -> None:
-        self.start = self._last = time.perf_counter()
-        self._start_ns = time.time_ns()
+    def __init__(self, exchange: Exchange, origin: Origin, seconds_spent: float = 0.0) -> None:
+        self.start = self._last = time.perf_counter() - seconds_spent
+        self._start_ns = time.time_ns() - int(seconds_spent * 1e9)
         self.laps: dict[str, tuple[float, float]] = {}
         self.voted_at: Mapping[str, float] = {}
         self.exchange, self.origin = exchange, origin
@@ -58,12 +58,6 @@ class Draft:
     def lap(self, step: str) -> None:
         now = time.perf_counter()
         self.laps[step], self._last = (self._last, now), now
-
-    def add_scan(self, seconds: float) -> None:
-        """Count a scan that ran before this draft began."""
-        self.start -= seconds
-        self._start_ns -= int(seconds * 1e9)
-        self.laps["rules"] = self.start, self.laps["rules"][1]
 
     def unix_ns(self, moment: float) -> int:
         return self._start_ns + int((moment - self.start) * 1e9)

@@ -91,9 +91,8 @@ class Call:
         if exchange.context.multi_turn:
             exchange = replace(exchange, context=replace(exchange.context, multi_turn=False))
         cascade = self.cascade
-        draft = yield from cascade.begin(exchange, self._findings)
+        draft = yield from cascade.begin(exchange, self._findings, self._scan_seconds)
         draft.as_sent = self._as_sent
-        draft.add_scan(self._scan_seconds)
         decision = (yield from cascade.complete(draft)) if generates else cascade.decide(draft)
         if self._turns is not None and (generates or decision.blocked):
             yield from self._turns.learn(draft, decision)
