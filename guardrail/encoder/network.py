@@ -4,6 +4,8 @@ It is written out because a head must be able to stop the network early, and bec
 form trains faster on a CPU than the general one in transformers.
 """
 
+from collections.abc import Callable, Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -102,18 +104,31 @@ class Network(nn.Module):
             return hidden, self.heads[index](hidden.float(), sides)
 
     @torch.no_grad()
-    def standardise_heads(self, ids: Tensor, sides: Tensor) -> None:
-        """Scale each head's input on a sample: a few huge dimensions drown the rest otherwise."""
-
-        def measure(head: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-            tokens = inputs[0][sides.sum(1) > 0]
-            head.get_buffer("centre").copy_(tokens.mean(0))
-            head.get_buffer("spread").copy_(tokens.std(0) + 1e-3)
-
-        hooks = [head.register_forward_pre_hook(measure) for head in self.heads]
+    def visit_inputs(
+        self,
+        parts: Iterable[nn.Module],
+        visit: Callable[[nn.Module, Tensor], None],
+        ids: Tensor,
+        sides: Tensor,
+    ) -> None:
+        """Run a sample, and show `visit` the tokens that each part is about to read."""
+        real = sides.sum(1) > 0
+        hooks = [
+            part.register_forward_pre_hook(lambda part, inputs: visit(part, inputs[0][real]))
+            for part in parts
+        ]
         self(ids, sides)
         for hook in hooks:
             hook.remove()
+
+    def standardise_heads(self, ids: Tensor, sides: Tensor) -> None:
+        """Scale each head's input on a sample: a few huge dimensions drown the rest otherwise."""
+
+        def measure(head: nn.Module, tokens: Tensor) -> None:
+            head.get_buffer("centre").copy_(tokens.mean(0))
+            head.get_buffer("spread").copy_(tokens.std(0) + 1e-3)
+
+        self.visit_inputs(self.heads, measure, ids, sides)
 
     def _rotation(self, positions: Tensor, theta: float) -> tuple[Tensor, Tensor]:
         size = self.shape.width // self.shape.attention_heads

@@ -21,14 +21,10 @@ def balance_channels(network: Network, ids: Tensor, sides: Tensor) -> None:
     }
     sizes: dict[nn.Module, Tensor] = {}
 
-    def measure(reader: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        tokens = nn.functional.normalize(inputs[0][sides.sum(1) > 0], dim=-1)
-        sizes[reader] = tokens.pow(4).mean(0).pow(0.25)
+    def measure(reader: nn.Module, tokens: Tensor) -> None:
+        sizes[reader] = nn.functional.normalize(tokens, dim=-1).pow(4).mean(0).pow(0.25)
 
-    hooks = [reader.register_forward_pre_hook(measure) for reader in makers]
-    network(ids, sides)
-    for hook in hooks:
-        hook.remove()
+    network.visit_inputs(makers, measure, ids, sides)
     for reader, maker in makers.items():
         # A channel that is quiet in this sample may not be quiet in other text.
         size = sizes[reader].clamp(min=float(sizes[reader].median()) / 4 + 1e-9)
