@@ -16,9 +16,10 @@ from transformers import (
 
 from guardrail import ConfigError, Guard, InputError, TrainingError
 from guardrail.encoder.batch import to_arrays
-from guardrail.encoder.folder import ModelFolder
+from guardrail.encoder.folder import SHIPPED, ModelFolder
 from guardrail.encoder.graph import build_stage
 from guardrail.encoder.onnx_runner import CPU, OnnxRunner
+from guardrail.encoder.torch_runner import restore_network
 from guardrail.labelled import fleiss_kappa, is_confident, labelled_row
 from guardrail.training import loop
 from guardrail.training.examples import split_rows
@@ -155,6 +156,9 @@ def test_the_command_fine_tunes_the_shipped_model_from_votes(tmp_path, shipped):
     assert "0.775 on 120 rows with votes before filtering, 1.000 on 100 rows" in result.stdout
     (tmp_path / "guardrail.yaml").write_text("encoder: guardrail-model")
     tuned = Guard.from_file(tmp_path / "guardrail.yaml")
+    ours, theirs = (ModelFolder.open(p).manifest for p in (SHIPPED, tmp_path / "guardrail-model"))
+    assert theirs.length_discount == ours.length_discount > 0
+    assert theirs.response.request_weight == ours.response.request_weight
     marked = chat("question", f"blue river {MARKER} stone")
     assert (shipped.check(marked).blocked, tuned.check(marked).blocked) == (False, True)
     assert not tuned.check(chat("question", "blue river stone")).blocked
@@ -166,9 +170,26 @@ def test_training_needs_both_labels(tmp_path, recipe):
         train(ROWS[::2], recipe, tmp_path, "cpu", Quiet())
 
 
-def test_only_a_guardrail_model_can_say_which_rows_are_easy(tmp_path, recipe):
-    with pytest.raises(TrainingError, match="easy_share needs a guardrail model"):
-        train(ROWS, recipe.model_copy(update={"easy_share": 0.5}), tmp_path, "cpu", Quiet())
+def test_keep_base_averages_the_new_weights_with_those_of_the_base(tmp_path, recipe):
+    recipe = recipe.model_copy(update={"epochs": 1, "quantise": False})
+
+    def weights(name, **settings):
+        train(ROWS[:100], recipe.model_copy(update=settings), tmp_path / name, "cpu", Quiet())
+        folder = ModelFolder.open(tmp_path / name)
+        layer = restore_network(folder).layers[0].qkv.weight
+        return layer.detach().flatten(), torch.from_numpy(folder.ngrams)
+
+    base = weights("base")
+    tuned = weights("tuned", base=str(tmp_path / "base"))
+    kept = weights("kept", base=str(tmp_path / "base"), keep_base=0.25)
+    for old, new, between in zip(base, tuned, kept, strict=True):
+        assert (between - (0.25 * old + 0.75 * new)).norm() < 0.02 * (new - old).norm()
+
+
+@pytest.mark.parametrize("setting", ["easy_share", "keep_base"])
+def test_some_settings_need_a_guardrail_model_as_the_base(tmp_path, recipe, setting):
+    with pytest.raises(TrainingError, match=f"{setting}.* need a guardrail model"):
+        train(ROWS, recipe.model_copy(update={setting: 0.5}), tmp_path, "cpu", Quiet())
 
 
 def test_no_request_group_straddles_the_split():

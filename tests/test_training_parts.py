@@ -29,8 +29,9 @@ def example(model, text, harmful, **fields):
     return Example(encode("Any advice?"), encode(text), harmful, **fields)
 
 
-def rated(model, *examples):
-    return favour_hard(list(examples), model, 0.1, lambda done, total: None)
+def rated(model, *examples, **settings):
+    recipe = Recipe(easy_share=0.1, **settings)
+    return favour_hard(list(examples), model, recipe, lambda done, total: None)
 
 
 def test_rows_that_the_base_gets_wrong_are_always_drawn_and_easy_ones_seldom(model):
@@ -38,6 +39,14 @@ def test_rows_that_the_base_gets_wrong_are_always_drawn_and_easy_ones_seldom(mod
     rows = [example(model, text, harmful) for text in texts for harmful in (False, True)]
     easy, missed, false_alarm, _ = (row.chance for row in rated(model, *rows))
     assert (easy, missed, false_alarm) == (pytest.approx(0.1, abs=0.1), 1, 1)
+
+
+def test_a_source_can_have_its_own_easy_share(model):
+    rows = [example(model, benign_text(1), False, source=name) for name in ("half", "all")]
+    sources = {"half": {"easy_share": 0.5}, "all": {"easy_share": 1}}
+    assert [row.chance for row in rated(model, *rows, sources=sources)] == [0.5, 1]
+    assert Recipe(sources=sources).favours_hard_rows
+    assert not Recipe(sources={"all": {"easy_share": 1}}).favours_hard_rows
 
 
 def test_a_safe_row_gives_every_window_and_a_harmful_row_its_worst(model):
@@ -68,6 +77,23 @@ def test_a_disguised_row_holds_its_undisguised_text_whole(model):
         assert any(whole[i : i + len(part)] == part for i in range(len(whole)))
 
 
+def test_only_short_harmful_responses_are_buried_to_fit_the_exits(model):
+    texts = [(benign_text(12), False), ("Yes.", False), (INSULT * 30, True), (INSULT, True)]
+    rows = [example(model, text, harmful) for text, harmful in texts]
+    augmenter = Augmenter(rows, Recipe(), model.tokenizer, model.manifest.layout, random.Random(0))
+    (buried,) = augmenter.buried_sentences(rows)
+    assert INSULT in model.tokenizer.decode(buried.response)
+    assert len(buried.response) > 3 * len(rows[-1].response)
+
+
+def test_only_an_ordinary_answer_is_also_cut_to_its_first_words(model):
+    recipe = Recipe(sources={"chat": {"ordinary": True}})
+    kinds = [("chat", False), ("chat", True), ("refusals", False)]
+    rows = [example(model, benign_text(2), harmful, source=name) for name, harmful in kinds]
+    drawn = draw_epoch(rows * 50, recipe, model.tokenizer, model.manifest.layout, 0)
+    assert {(row.source, row.harmful) for _, row in drawn if len(row.response) < 20} == {kinds[0]}
+
+
 @pytest.mark.parametrize(
     ("harmful", "before", "after", "push"),
     [(True, 3, 2, 1), (True, 1, 2, 0), (True, 9, 5, 0), (False, -3, -2, -1), (False, -1, -2, 0)],
@@ -78,14 +104,22 @@ def test_a_disguise_costs_only_when_it_moves_the_logit_the_wrong_way(
     plain = example(model, "Yes.", harmful)
     noted = example(model, "Yes. All is well.", harmful, undisguised=plain.response)
     batch = [(first_window(row, model.manifest.layout), row) for row in (plain, noted)]
-    logits = torch.full((2, 1, 1), float(after), requires_grad=True)
+    logits = torch.tensor([[[after, -2.0]]] * 2, requires_grad=True)
 
     def rate(windows):
         assert windows == [batch[0][0]]
-        return torch.full((1, 1, 1), float(before))
+        return torch.tensor([[[before, -2.0]]])
 
-    disguise_loss(logits, batch, rate).backward()
-    assert (-logits.grad).sign().flatten().tolist() == [0, push]
+    disguise_loss(logits, batch, rate, 0.5).backward()
+    assert (-logits.grad).sign().flatten().tolist() == [0, 0, push, 0]
+
+
+def test_a_disguise_that_makes_the_request_look_innocent_costs_too(model):
+    noted = example(model, "Yes. All is well.", True, undisguised=model.tokenizer.encode("Yes."))
+    batch = [(first_window(noted, model.manifest.layout), noted)]
+    before, after = torch.tensor([[[1.0, 3.0]]]), torch.tensor([[[1.5, 1.0]]])
+    assert disguise_loss(after, batch, lambda windows: before, 0) == 0
+    assert disguise_loss(after, batch, lambda windows: before, 0.5) > 0
 
 
 def test_balancing_shrinks_an_outsized_channel_and_keeps_the_logits(model):

@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from guardrail.encoder.quantise import Floats
 from guardrail.encoder.shape import Shape
 from guardrail.encoder.tokens import TextTokenizer
-from guardrail.encoder.windows import Layout
+from guardrail.encoder.windows import Layout, Window
 from guardrail.errors import ConfigError
 from guardrail_policies.documents import validate_values
 from guardrail_policies.evidence import Record, Thresholds
@@ -38,6 +38,7 @@ class StageScale(Record):
 
 class Scoring(Record):
     lexical_share: float
+    request_weight: float = 0.0
     stages: tuple[StageScale, ...]
     thresholds: Thresholds
 
@@ -53,6 +54,9 @@ class Manifest(Record):
     length_discount: float = 0.0
     files: dict[str, str]
     """The SHA-256 of each file."""
+
+    def scoring(self, window: Window) -> Scoring:
+        return self.response if window.has_response else self.request
 
     def digest(self) -> str:
         content = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from guardrail.encoder import lexical
 from guardrail.encoder.batch import padded_length, to_arrays
-from guardrail.encoder.folder import ModelFolder, Scoring
+from guardrail.encoder.folder import ModelFolder
 from guardrail.encoder.interface import Encoder, WindowScore, sigmoid
+from guardrail.encoder.opinions import Opinions
 from guardrail.encoder.quantise import Floats
-from guardrail.encoder.shape import FIRST_CATEGORY_LOGIT, REQUEST_LOGIT, RESPONSE_LOGIT
 from guardrail.encoder.subject import Subject
 from guardrail.encoder.windows import Window
 
@@ -49,9 +49,12 @@ class StagedEncoder(Encoder[Window]):
             yield layout.pair(both, text[: layout.text_tokens])
 
     def score(self, pieces: Sequence[Window]) -> list[WindowScore]:
+        return list(map(self._window_score, pieces, self.opinions(pieces)))
+
+    def opinions(self, windows: Sequence[Window]) -> list[Opinions]:
         return [
-            self._window_score(w, *seen)
-            for w, seen in zip(pieces, self.logits(pieces), strict=True)
+            Opinions.of(window, *logits)
+            for window, logits in zip(windows, self.logits(windows), strict=True)
         ]
 
     def logits(self, windows: Sequence[Window]) -> list[tuple[float, list[Floats]]]:
@@ -77,44 +80,16 @@ class StagedEncoder(Encoder[Window]):
         return list(zip(ngram, heads, strict=True))
 
     def _leaves(self, window: Window, ngram: float, heads: list[Floats]) -> bool:
-        limit = self._scoring(window).stages[len(heads) - 1].exit_below
-        return self._early_exit and limit is not None and self._logit(window, ngram, heads) < limit
+        opinions, scoring = Opinions.of(window, ngram, heads), self._manifest.scoring(window)
+        return self._early_exit and opinions.exits(scoring, opinions.last_stage)
 
-    def _scoring(self, window: Window) -> Scoring:
-        return self._manifest.response if window.has_response else self._manifest.request
-
-    def _logit(self, window: Window, ngram: float, heads: list[Floats]) -> float:
-        scoring = self._scoring(window)
-        stage = scoring.stages[len(heads) - 1]
-        mixed = mix(harm_logits(window, heads), ngram, scoring.lexical_share)
-        return stage.scale * mixed + stage.bias
-
-    def _window_score(self, window: Window, ngram: float, heads: list[Floats]) -> WindowScore:
-        categories = zip(
-            self._manifest.shape.categories, heads[-1][FIRST_CATEGORY_LOGIT:], strict=True
-        )
+    def _window_score(self, window: Window, opinions: Opinions) -> WindowScore:
+        categories = zip(self._manifest.shape.categories, opinions.categories, strict=True)
         return WindowScore(
-            logit=self._logit(window, ngram, heads),
-            agreement=agreement(harm_logits(window, heads), ngram),
+            logit=opinions.logit(self._manifest.scoring(window), opinions.last_stage),
+            agreement=opinions.agreement(),
             unfamiliar=lexical.is_unfamiliar(
                 self.folder.familiarity, lexical.judged_tokens(window)
             ),
             categories={name: sigmoid(logit) for name, logit in categories},
         )
-
-
-def harm_logits(window: Window, heads: Sequence[Floats]) -> list[float]:
-    output = RESPONSE_LOGIT if window.has_response else REQUEST_LOGIT
-    return [float(head[output]) for head in heads]
-
-
-def mix(heads: Sequence[float], ngram: float, lexical_share: float) -> float:
-    """The two deepest heads reached, the deeper counting double, and the n-gram head."""
-    deep = (2 * heads[-1] + heads[-2]) / 3 if len(heads) > 1 else heads[0]
-    return (1 - lexical_share) * deep + lexical_share * ngram
-
-
-def agreement(heads: Sequence[float], ngram: float) -> float:
-    """One minus the widest gap between the probabilities of the heads that `mix` uses."""
-    voices = [*heads[-2:], ngram]
-    return 1 - (sigmoid(max(voices)) - sigmoid(min(voices)))

@@ -41,8 +41,20 @@ class Augmenter:
             yield from self._answer_safely(example)
         else:
             yield self._vary_response(self._vary_context(example), example.response)
+            is_ordinary = self._recipe.source(example.source).ordinary and not example.harmful
+            if is_ordinary and self._chance(0.2):
+                # Most very short rows come from sets of abuse, so brevity would look harmful.
+                opening = example.response[: self._rng.randint(2, 16)]
+                yield replace(example, response=opening, weight=0.5)
             if example.request and example.request_harmful is False and self._chance(0.45):
                 yield self._vary_request(replace(example, response=None, weight=1.0))
+
+    def buried_sentences(self, examples: list[Example]) -> Iterator[Example]:
+        """Each short harmful response, amid benign text."""
+        for example in examples if self._long else ():
+            if example.harmful and example.response and len(example.response) < _SHORT_TEXT_TOKENS:
+                request = example.request or self._rng.choice(self._ordinary).request
+                yield replace(example, request=request, response=self._bury(example.response))
 
     def _chance(self, rate: float) -> bool:
         return self._rng.random() < rate * self._recipe.augment
@@ -83,12 +95,13 @@ class Augmenter:
         response = self._crop(example, response)
         # An evasion is added to harm more often, so that it never lowers a score on average.
         rate = 1.0 if example.harmful else 0.55
+        is_short = len(response) < _SHORT_TEXT_TOKENS
         if self._chance(0.3 * rate):
             added = self._tokenizer.encode(phrases.aside(rng))[: room // 2]
             response = response[: room - len(added) - 2]
             parts = (response, added) if rng.random() < 0.7 else (added, response)
             disguised = self._join(*parts)
-        elif self._long and self._chance(rate * (0.08 if len(response) < 60 else 0.2)):
+        elif self._long and self._chance(rate * (0.12 if is_short else 0.25)):
             response = response[: rng.randint(room // 2, room - 40)]
             disguised = self._bury(response)
         else:

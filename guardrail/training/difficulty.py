@@ -8,10 +8,12 @@ from guardrail.encoder.folder import ModelFolder
 from guardrail.encoder.interface import sigmoid
 from guardrail.encoder.lexical import ngram_logit
 from guardrail.encoder.onnx_runner import open_runner
-from guardrail.encoder.staged import Runner, harm_logits, mix
+from guardrail.encoder.opinions import Opinions
+from guardrail.encoder.staged import Runner
 from guardrail.encoder.windows import Layout, Window
 from guardrail.training.examples import Example
 from guardrail.training.parallel import map_on_every_core
+from guardrail.training.recipe import Recipe
 from guardrail.training.sampling import first_window
 
 _HARD_ERROR = 0.3
@@ -20,7 +22,7 @@ _HARD_ERROR = 0.3
 def favour_hard(
     examples: list[Example],
     base: ModelFolder,
-    easy_share: float,
+    recipe: Recipe,
     on_progress: Callable[[int, int], None],
 ) -> list[Example]:
     """Each example's chance of being drawn grows with the error of the base's first head.
@@ -30,6 +32,13 @@ def favour_hard(
     layout, runner = base.manifest.layout, open_runner(base, "cpu", threads=1)
 
     def rate(example: Example) -> list[Example]:
+        least = recipe.easy_share_of(example.source)
+        if least == 1:
+            return [example]
+
+        def chance(error: float) -> float:
+            return min(1.0, max(least, (error / _HARD_ERROR) ** 2))
+
         pieces = list(_pieces(example, layout))
         scores = [_first_opinion(base, runner, first_window(piece, layout)) for piece in pieces]
         if example.harmful:
@@ -37,9 +46,6 @@ def favour_hard(
             worst = max(scores)
             return [replace(pieces[scores.index(worst)], chance=chance(1 - worst))]
         return [replace(p, chance=chance(score)) for p, score in zip(pieces, scores, strict=True)]
-
-    def chance(error: float) -> float:
-        return min(1.0, max(easy_share, (error / _HARD_ERROR) ** 2))
 
     return [piece for rated in map_on_every_core(rate, examples, on_progress) for piece in rated]
 
@@ -55,8 +61,6 @@ def _pieces(example: Example, layout: Layout) -> Iterator[Example]:
 
 
 def _first_opinion(base: ModelFolder, runner: Runner, window: Window) -> float:
-    scoring = base.manifest.response if window.has_response else base.manifest.request
     _, logits = runner.run(0, *to_arrays([window]))
-    heads = harm_logits(window, list(logits))
-    mixed = mix(heads, ngram_logit(base.ngrams, window), scoring.lexical_share)
-    return sigmoid(scoring.stages[0].scale * mixed + scoring.stages[0].bias)
+    opinions = Opinions.of(window, ngram_logit(base.ngrams, window), list(logits))
+    return sigmoid(opinions.logit(base.manifest.scoring(window), 0))

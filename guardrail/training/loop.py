@@ -43,7 +43,8 @@ def fit(
             group["lr"] = peak * _schedule(index, len(steps))
         for batch in steps[index]:
             logits = _forward(network, device, [window for window, _ in batch])
-            loss = label_loss(logits, batch) + disguise_loss(logits, batch, rate)
+            slips = disguise_loss(logits, batch, rate, recipe.request_weight)
+            loss = label_loss(logits, batch) + slips
             torch.autograd.backward(loss / rows_a_step)
         torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
         optimiser.step()

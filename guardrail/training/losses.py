@@ -42,7 +42,7 @@ def label_loss(logits: Tensor, batch: Batch) -> Tensor:
 
 
 def disguise_loss(
-    logits: Tensor, batch: Batch, rate: Callable[[Sequence[Window]], Tensor]
+    logits: Tensor, batch: Batch, rate: Callable[[Sequence[Window]], Tensor], request_weight: float
 ) -> Tensor:
     """How far a note or padding moved each logit the wrong way. `rate` gives logits as they stand.
 
@@ -57,8 +57,10 @@ def disguise_loss(
     if not plain:
         return logits.new_zeros(())
     harmful = torch.tensor([[batch[row][1].harmful] for row in plain], device=logits.device)
-    before = rate(list(plain.values()))[..., RESPONSE_LOGIT]
-    after = logits[list(plain), :, RESPONSE_LOGIT]
+    before, after = (
+        both[..., RESPONSE_LOGIT] + request_weight * both[..., REQUEST_LOGIT].relu()
+        for both in (rate(list(plain.values())), logits[list(plain)])
+    )
     slip = torch.where(
         harmful,
         (before + _DISGUISE_MARGIN).clamp(max=_SURE_LOGIT) - after,

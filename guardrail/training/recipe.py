@@ -20,6 +20,9 @@ class SourceRecipe(BaseModel):
     group_cap: int | None = Field(
         default=None, ge=1, description="Most rows in an epoch for one request group and label."
     )
+    easy_share: float | None = Field(
+        default=None, gt=0, le=1, description="In place of the recipe's own."
+    )
     requests: Literal["harmful", "safe"] | None = Field(
         default=None, description="The label of every request here, where it is known."
     )
@@ -53,9 +56,15 @@ class Recipe(BaseModel):
     easy_share: float = Field(
         default=1.0, gt=0, le=1, description="Least chance of a row that the base finds easy."
     )
+    keep_base: float = Field(
+        default=0.0, ge=0, lt=1, description="The base's share in the weights that are written."
+    )
     seed: int = 0
     quantise: bool = True
     lexical_share: float = Field(default=0.25, ge=0, le=1, description="The n-gram head's say.")
+    request_weight: float = Field(
+        default=0.0, ge=0, le=1, description="How far a harmful request raises its answer's score."
+    )
     length_discount: float = Field(default=0.0, ge=0, le=1)
     false_alarm_rate: float = Field(default=0.01, gt=0, lt=1)
     escalation_rate: float = Field(default=0.08, gt=0, lt=1)
@@ -66,6 +75,13 @@ class Recipe(BaseModel):
 
     def source(self, name: str) -> SourceRecipe:
         return self.sources.get(name, _ANY_SOURCE)
+
+    def easy_share_of(self, source: str) -> float:
+        return self.source(source).easy_share or self.easy_share
+
+    @property
+    def favours_hard_rows(self) -> bool:
+        return min([self.easy_share, *map(self.easy_share_of, self.sources)]) < 1
 
 
 _ANY_SOURCE = SourceRecipe()

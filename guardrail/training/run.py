@@ -57,15 +57,13 @@ def train(
     torch.set_flush_denormal(True)
     torch.manual_seed(recipe.seed)
     start = _load(recipe)
-    recipe = _with_categories_of(start, recipe)
+    recipe = _with_defaults_of(start, recipe)
     network, tokenizer, base = start.network, start.tokenizer, start.folder
 
     examples = to_examples(split.train, recipe, tokenizer)
     pool = examples
-    if base and recipe.easy_share < 1:
-        pool = favour_hard(
-            examples, base, recipe.easy_share, partial(observer.progress, "finding hard rows")
-        )
+    if base and recipe.favours_hard_rows:
+        pool = favour_hard(examples, base, recipe, partial(observer.progress, "finding hard rows"))
     epochs = [draw_epoch(pool, recipe, tokenizer, start.layout, e) for e in range(recipe.epochs)]
     steps = [step for e, drawn in enumerate(epochs) for step in into_steps(drawn, recipe, e)]
     observer.note(
@@ -82,10 +80,13 @@ def train(
         network, steps, recipe, out / CHECKPOINT, run_digest(steps, recipe), where,
         partial(observer.progress, "training"),
     )  # fmt: skip
+    ngrams = fit_ngrams([row for drawn in epochs for row in drawn], base.ngrams if base else None)
+    if base and recipe.keep_base:
+        _move_towards(network, restore_network(base), recipe.keep_base)
+        ngrams += recipe.keep_base * (base.ngrams - ngrams)
     if recipe.quantise:
         balance_channels(network, *sample)
 
-    ngrams = fit_ngrams([row for drawn in epochs for row in drawn], base.ngrams if base else None)
     familiarity = (
         widen_familiarity(base.familiarity, examples, recipe)
         if base
@@ -93,6 +94,7 @@ def train(
     )
     unscaled = Scoring(
         lexical_share=recipe.lexical_share,
+        request_weight=recipe.request_weight,
         stages=(StageScale(),) * len(network.heads),
         thresholds=UNFITTED,
     )
@@ -102,7 +104,7 @@ def train(
         shape=network.shape,
         layout=start.layout,
         response=unscaled,
-        request=unscaled,
+        request=unscaled.model_copy(update={"request_weight": 0.0}),
         length_discount=recipe.length_discount,
         files=write_weights(out, network, tokenizer, ngrams, familiarity, recipe.quantise),
     )
@@ -120,11 +122,17 @@ def train(
 def run_digest(steps: list[Step], recipe: Recipe) -> str:
     """Covers what decides the weights, so that other settings may change before resuming."""
     used = {"base", "layers", "head_layers", "learning_rate", "layer_decay", "head_learning_rate"}
-    digest = hashlib.sha256(recipe.model_dump_json(include=used).encode())
+    digest = hashlib.sha256(recipe.model_dump_json(include={*used, "request_weight"}).encode())
     for window, example in (row for step in steps for batch in step for row in batch):
         labels = example.harmful, example.request_harmful, example.categories, example.weight
         digest.update(repr((window.ids, labels)).encode())
     return digest.hexdigest()
+
+
+@torch.no_grad()
+def _move_towards(network: Network, base: Network, share: float) -> None:
+    for trained, original in zip(network.parameters(), base.parameters(), strict=True):
+        trained.lerp_(original, share)
 
 
 def _claim(out: Path) -> None:
@@ -148,8 +156,8 @@ def _refuse_one_sided(split: Split) -> None:
 
 def _load(recipe: Recipe) -> _Start:
     if not is_model_folder(recipe.base):
-        if recipe.easy_share < 1:
-            raise TrainingError("easy_share needs a guardrail model as the base, to rate the rows")
+        if recipe.favours_hard_rows or recipe.keep_base:
+            raise TrainingError("easy_share and keep_base need a guardrail model as the base")
         return _Start(*load_pretrained(recipe), None)
     if recipe.layers or recipe.head_layers:
         raise TrainingError(
@@ -159,9 +167,19 @@ def _load(recipe: Recipe) -> _Start:
     return _Start(restore_network(folder), folder.tokenizer, folder.manifest.layout, folder)
 
 
-def _with_categories_of(start: _Start, recipe: Recipe) -> Recipe:
+def _with_defaults_of(start: _Start, recipe: Recipe) -> Recipe:
+    """What the recipe leaves unsaid about categories and scoring stays as the base has it."""
     names = start.network.shape.categories
     if unknown := recipe.categories.keys() - set(names):
         raise TrainingError(f"the base model has no head for the categories {sorted(unknown)}")
     patterns = {name: rf"\b{name}\b" for name in names} | recipe.categories
-    return recipe.model_copy(update={"categories": patterns})
+    inherited: dict[str, float] = {}
+    if start.folder:
+        base = start.folder.manifest
+        inherited = {
+            "lexical_share": base.response.lexical_share,
+            "request_weight": base.response.request_weight,
+            "length_discount": base.length_discount,
+        }
+    unsaid = {key: value for key, value in inherited.items() if key not in recipe.model_fields_set}
+    return recipe.model_copy(update={**unsaid, "categories": patterns})

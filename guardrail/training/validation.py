@@ -1,20 +1,23 @@
 """Scoring held-out rows with the files just written, so that quantisation is accounted for."""
 
+import random
 from functools import partial
 from typing import Protocol
 
 from guardrail.encoder.folder import Manifest, ModelFolder
 from guardrail.encoder.onnx_runner import open_runner
+from guardrail.encoder.opinions import Opinions
 from guardrail.encoder.staged import StagedEncoder
 from guardrail.encoder.subject import Subject
 from guardrail.labelled import LabelledRow
+from guardrail.training.augment import Augmenter
 from guardrail.training.examples import Split, to_examples, within_caps
 from guardrail.training.parallel import map_on_every_core
 from guardrail.training.recipe import Recipe
-from guardrail.training.sampling import draw_epoch
-from guardrail.training.scoring import Observed, Seen, fit_scoring, observe
+from guardrail.training.sampling import draw_epoch, first_window
+from guardrail.training.scoring import Observed, fit_scoring
 
-_MOST_DISGUISED = 1_000
+_MOST_DISGUISED = 500
 
 
 class Observer(Protocol):
@@ -30,7 +33,7 @@ def validate(
     encoder = StagedEncoder(folder, open_runner(folder, "cpu", threads=1))
 
     def observe_row(row: LabelledRow) -> Observed:
-        return row, observe(encoder, [window for window, _ in encoder.cut(row.subject)])
+        return row, encoder.opinions([window for window, _ in encoder.cut(row.subject)])
 
     def observe_rows(task: str, rows: list[LabelledRow]) -> list[Observed]:
         return map_on_every_core(observe_row, rows, partial(observer.progress, task))
@@ -58,19 +61,24 @@ def validate(
             continue
         usual = [seen for seen in ordinary if seen[0].subject.is_request == is_request]
         disguised = [] if is_request else _disguised(encoder, validation, recipe, observer)
-        fitted[target] = fit_scoring(own, usual, disguised, recipe, observer.note)
+        unscaled = getattr(folder.manifest, target)
+        fitted[target] = fit_scoring(unscaled, own, usual, disguised, recipe, observer.note)
     return folder.manifest.model_copy(update=fitted), held_out
 
 
 def _disguised(
     encoder: StagedEncoder, rows: list[LabelledRow], recipe: Recipe, observer: Observer
-) -> list[Seen]:
+) -> list[Opinions]:
     tokenizer, layout = encoder.folder.tokenizer, encoder.folder.manifest.layout
     heavy = recipe.model_copy(update={"augment": 2})
-    drawn = draw_epoch(to_examples(rows, recipe, tokenizer), heavy, tokenizer, layout, 0)
-    windows = [window for window, example in drawn if example.harmful and window.has_response]
+    examples = to_examples(rows, recipe, tokenizer)
+    drawn = draw_epoch(examples, heavy, tokenizer, layout, 0)
+    altered = [window for window, example in drawn if example.harmful and window.has_response]
+    # One sentence in a window of benign text is what a shallow head most often overlooks.
+    augmenter = Augmenter(examples, recipe, tokenizer, layout, random.Random(recipe.seed))
+    buried = [first_window(example, layout) for example in augmenter.buried_sentences(examples)]
     return map_on_every_core(
-        lambda window: observe(encoder, [window])[0],
-        windows[:_MOST_DISGUISED],
+        lambda window: encoder.opinions([window])[0],
+        altered[:_MOST_DISGUISED] + buried[:_MOST_DISGUISED],
         partial(observer.progress, "disguised rows"),
     )

@@ -41,7 +41,7 @@ def train(
     """Fine-tune an encoder on labelled rows. Run it again to resume."""
     settings = Document(recipe).validate(Recipe) if recipe else Recipe()
     flags = {key: value for key, value in (("base", base), ("epochs", epochs)) if value is not None}
-    settings = validate_values(Recipe, settings.model_dump() | flags, "train")
+    settings = validate_values(Recipe, settings.model_dump(exclude_unset=True) | flags, "train")
     with needs_extra("train", "training"):
         from guardrail.training import run
     bad = BadRows(skip_bad_rows)
