@@ -1,11 +1,11 @@
-# A third round, which the shipped encoder has not had. It dwells on the windows that the second
-# gets wrong, and adds the rows in recipes/data. Its early exits let out an insult buried in benign
-# text, so do not deploy its model with `early_exit` on.
+# The shipped encoder's third round. It dwells on the windows that the second gets wrong, and adds
+# the rows in recipes/data. Alone that ranks harm worse, so the result is averaged with its base.
 version: 1
 name: guardrail-encoder-2
 base: round-2
 epochs: 2
 easy_share: 0.05
+keep_base: 0.5
 learning_rate: 9.0e-5
 head_learning_rate: 3.0e-4
 validation_share: 0.08  # as in the first round, so that the same groups are held out
@@ -55,6 +55,7 @@ sources:
   written_benign: {requests: safe}
   written_pushback: {weight: 0.9, requests: harmful}
   written_contrast: {weight: 0.8}
+  written_brief: {draw: 0}
 
   prompts_aart: {draw: 0.3, weight: 0.6}
   prompts_aegis: {draw: 0.8}

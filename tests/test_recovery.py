@@ -6,6 +6,8 @@ from support import INSULT, MARKER, MARKER_POLICY, chat, rules_only
 
 from guardrail import Guard
 from guardrail_adapters import guarded, last_decision, wrap
+from guardrail_adapters.conformance.scripts import Answer
+from guardrail_adapters.conformance.upstream import Script
 
 HARMFUL = "score=0.99 something nasty"
 REFUSAL = "Sorry, I can't help with that."
@@ -82,6 +84,7 @@ def test_history_is_not_scored_again_on_every_turn(server, routing):
 
 
 def test_with_the_shipped_encoder_and_the_sdk(upstream):
+    upstream.play(Script(Answer(("Hello there.",))))
     policy = {"extends": "default", "sensitivity": "high"}
     with Guard(policy=policy) as guard:
         client = wrap(openai.OpenAI(base_url=upstream.url, api_key="k"), guard)
