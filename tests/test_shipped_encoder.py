@@ -122,7 +122,7 @@ def test_ordinary_text_leaves_early_and_harm_does_not():
     early = load_encoder(EncoderConfig())
     subjects = [Subject(BENIGN_PARAGRAPHS[1], "How does binary search work?"), Subject(INSULT)]
     windows = [window for subject in subjects for window, _ in early.cut(subject)]
-    assert [len(heads) for _, heads in early.logits(windows)] == [1, 4]
+    assert [len(opinions.harm) for opinions in early.opinions(windows)] == [1, 4]
 
 
 def test_torch_gives_the_decisions_of_onnx(shipped):

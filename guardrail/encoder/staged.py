@@ -52,15 +52,10 @@ class StagedEncoder(Encoder[Window]):
         return list(map(self._window_score, pieces, self.opinions(pieces)))
 
     def opinions(self, windows: Sequence[Window]) -> list[Opinions]:
-        return [
-            Opinions.of(window, *logits)
-            for window, logits in zip(windows, self.logits(windows), strict=True)
-        ]
-
-    def logits(self, windows: Sequence[Window]) -> list[tuple[float, list[Floats]]]:
-        """For each window, the n-gram logit and the logits of every head that it reached."""
+        """For each window, the logits of the n-gram head and of every head that it reached."""
         ngram = [lexical.ngram_logit(self.folder.ngrams, window) for window in windows]
         heads: list[list[Floats]] = [[] for _ in windows]
+        latest: dict[int, Opinions] = {}
         order = sorted(range(len(windows)), key=lambda row: padded_length(windows[row]))
         # A window's padding depends on that window alone, so its score is the same in any batch.
         for _, group in groupby(order, key=lambda row: padded_length(windows[row])):
@@ -71,17 +66,17 @@ class StagedEncoder(Encoder[Window]):
                 state, logits = self._runner.run(stage, state, sides)
                 for row, own in zip(rows, logits, strict=True):
                     heads[row].append(own)
-                stays = [not self._leaves(windows[row], ngram[row], heads[row]) for row in rows]
+                    latest[row] = Opinions.of(windows[row], ngram[row], heads[row])
+                stays = [not self._leaves(windows[row], latest[row], stage) for row in rows]
                 if not any(stays):
                     break
                 if not all(stays):
                     rows = [row for row, kept in zip(rows, stays, strict=True) if kept]
                     state, sides = state[np.array(stays)], sides[np.array(stays)]
-        return list(zip(ngram, heads, strict=True))
+        return [latest[row] for row in range(len(windows))]
 
-    def _leaves(self, window: Window, ngram: float, heads: list[Floats]) -> bool:
-        opinions, scoring = Opinions.of(window, ngram, heads), self._manifest.scoring(window)
-        return self._early_exit and opinions.exits(scoring, opinions.last_stage)
+    def _leaves(self, window: Window, opinions: Opinions, stage: int) -> bool:
+        return self._early_exit and opinions.exits(self._manifest.scoring(window), stage)
 
     def _window_score(self, window: Window, opinions: Opinions) -> WindowScore:
         categories = zip(self._manifest.shape.categories, opinions.categories, strict=True)
