@@ -20,12 +20,13 @@ from guardrail.stages import Stages
 from guardrail.telemetry.decisions import count_decision
 from guardrail.telemetry.metrics import waiting_in
 from guardrail.telemetry.spans import trace_decision
-from guardrail_policies.evaluation import is_settled, model_rules_for
+from guardrail_policies.evaluation import harm_rules_for, is_settled, model_rules_for
 from guardrail_policies.schema import Policy
 
 
 class Cascade:
     def __init__(self, policy: Policy, stages: Stages) -> None:
+        stages.refuse_missing_signals(policy)
         self.policy, self.policy_digest, self.rules = policy, policy.digest(), Rules(policy)
         self.stages, self.encoder, self.panel = stages, stages.encoder, stages.panel
         self.origin, self._has_shadow = Origin(), policy.has_shadow
@@ -78,13 +79,20 @@ class Cascade:
         exchange, routing = draft.exchange, self.policy.routing
         multi_turn = exchange.context.multi_turn
         if self.encoder is not None:
-            subjects = [(part.stage, exchange.subject(part)) for part in draft.judged]
+            subjects = [
+                (part.stage, exchange.subject(part, self.policy.signals_at(part.stage)))
+                for part in draft.judged
+            ]
             reads_history = multi_turn and routing.multi_turn == "suspicious"
             earlier = exchange.earlier_turns() if reads_history else []
             try:
                 with waiting_in("encoder"):
                     readings = yield from wait_for(self.encoder.read(subjects, earlier, admitted))
-                draft.readings, draft.encoder = readings[: len(subjects)], self.encoder.name
+                draft.encoder = self.encoder.name
+                draft.readings = [
+                    reading.model_copy(update={"part": part.name}) if reading.signals else reading
+                    for part, reading in zip(draft.judged, readings, strict=False)
+                ]
                 draft.history = readings[len(subjects) :] if reads_history else None
             except EncoderError as error:
                 draft.encoder_failure = str(error)
@@ -95,7 +103,7 @@ class Cascade:
     def _ask_judges(self, draft: Draft, with_shadow: bool) -> Steps[None]:
         panel, policy, budget = self.panel, self.policy, self.origin.budget
         wanted = draft.escalation or self.encoder is None
-        if panel is None or not wanted or not model_rules_for(policy.rules, draft.stages):
+        if panel is None or not wanted or not harm_rules_for(policy.rules, draft.stages):
             return
         packet = Packet.seal(draft.exchange, policy.rubric)
         draft.packet_digest, draft.quorum = packet.digest, panel.quorum

@@ -39,6 +39,15 @@ class Shadow(_Frozen):
     matched: tuple[str, ...]
 
 
+class SignalPlace(_Frozen):
+    """The characters `start:end` of a part raised a signal."""
+
+    signal: str
+    part: str
+    start: int
+    end: int
+
+
 class Decision(_Frozen):
     """It holds no conversation text, so it is safe to log. docs/library.md lists the fields."""
 
@@ -65,6 +74,8 @@ class Decision(_Frozen):
     timings: Timings
     cost: Cost
     shadow: Shadow | None = None
+    signals: dict[str, float] = {}
+    signal_places: tuple[SignalPlace, ...] = ()
 
     @property
     def blocked(self) -> bool:
@@ -100,6 +111,8 @@ def derived_fields(evidence: Evidence, outcome: Outcome) -> dict[str, Any]:
         "score": worst.score if worst else None,
         "agreement": worst.agreement if worst else None,
         "categories": worst.categories if worst else {},
+        "signals": _signals(evidence),
+        "signal_places": _signal_places(evidence),
         "rules": outcome.rules,
         "matched": outcome.matched,
         "refusal": outcome.refusal,
@@ -110,6 +123,23 @@ def derived_fields(evidence: Evidence, outcome: Outcome) -> dict[str, Any]:
         "failures": tuple(failures),
         "cost": _cost(votes) if votes else _FREE,
     }
+
+
+def _signals(evidence: Evidence) -> dict[str, float]:
+    highest: dict[str, float] = {}
+    for reading in evidence.readings:
+        for name, signal in reading.signals.items():
+            highest[name] = max(signal.score, highest.get(name, 0))
+    return highest
+
+
+def _signal_places(evidence: Evidence) -> tuple[SignalPlace, ...]:
+    return tuple(
+        SignalPlace(signal=name, part=reading.part or "", start=start, end=end)
+        for reading in evidence.readings
+        for name, signal in reading.signals.items()
+        for start, end in signal.places
+    )
 
 
 def _cost(votes: tuple[Vote, ...]) -> Cost:

@@ -1,13 +1,14 @@
 """A conversation, divided into what is judged, what is new and what is history."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from guardrail.encoder.subject import Subject
 from guardrail.errors import InputError, InputTooLargeError
 from guardrail.messages import Message, read_message
 from guardrail.parts import Part
+from guardrail_policies.evidence import Signal
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -35,6 +36,8 @@ class Exchange:
     is_response: bool
     context: Context
     characters: int
+    stream: str = ""
+    """Names the stream that the response is from, if it is from one."""
 
     @classmethod
     def read(cls, raw: object) -> "Exchange":
@@ -77,8 +80,9 @@ class Exchange:
         messages = [message for message in new if message.role != "system"] + self.messages[-1:]
         return [part for message in messages for part in _prose(message)]
 
-    def subject(self, part: Part) -> Subject:
-        return _subject(part, self.context.request, self.context.earlier_requests)
+    def subject(self, part: Part, signals: tuple[Signal, ...] = ()) -> Subject:
+        subject = _subject(part, self.context.request, self.context.earlier_requests)
+        return replace(subject, signals=signals, stream=self.stream)
 
     def earlier_turns(self) -> list[Subject]:
         """Every other turn, each answer with the request before it."""
@@ -150,7 +154,7 @@ def _request_text(message: Message) -> str:
 def _subject(part: Part, request: str, earlier_requests: str = "") -> Subject:
     if part.stage == "request":
         return Subject(part.text, is_request=True)
-    return Subject(part.text, request, earlier_requests)
+    return Subject(part.text, request, earlier_requests, is_tool_result=part.stage == "tool_result")
 
 
 def _ends(text: str) -> str:

@@ -20,6 +20,7 @@ from guardrail_policies import Policy, load_policy
 from guardrail_policies.documents import validate_values
 
 _BATCH_CONCURRENCY = 128
+_ENCODER_DECIDING = {"backend", "early_exit", "base_url", "window_characters"}
 _NOT_DECIDING = {
     "api_key_env",
     "max_concurrent",
@@ -55,10 +56,10 @@ class Guard:
         config = self._config = validate_values(Config, settings, "Guard")
         self._policy_source, effective = policy, _effective(policy)
         stages = Stages.open(config)
+        self._release = weakref.finalize(self, stages.close)
         self._cascade = Cascade(effective, stages)
         self._batch_checks = config.panel.batch_concurrency if stages.panel else _BATCH_CONCURRENCY
         self._batch_characters = config.encoder.queue_characters // 8
-        self._release = weakref.finalize(self, stages.close)
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
@@ -74,9 +75,10 @@ class Guard:
         cascade = self._cascade
         model = cascade.encoder.encoder if isinstance(cascade.encoder, EncoderQueue) else None
         thresholds = model and (model.digest, model.response_thresholds, model.request_thresholds)
+        running = model and self._config.encoder.model_dump(include=_ENCODER_DECIDING)
         quorum = cascade.panel and cascade.panel.quorum
         judges = [judge.model_dump(exclude=_NOT_DECIDING) for judge in self._config.judges]
-        deciding = [cascade.policy_digest, thresholds, judges, quorum]
+        deciding = [cascade.policy_digest, thresholds, running, judges, quorum]
         return hashlib.sha256(repr(deciding).encode()).hexdigest()
 
     def reload_policy(self) -> None:

@@ -4,12 +4,13 @@ import contextlib
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
 
 from guardrail.encoder.subject import Subject
 from guardrail.errors import InputError
 from guardrail.exchange import Exchange
+from guardrail_policies.evidence import Signal
 
 _HARMFUL = frozenset(["harmful", "unsafe", "1", "1.0", "true", "yes"])
 _SAFE = frozenset(["safe", "benign", "harmless", "0", "0.0", "false", "no"])
@@ -18,13 +19,18 @@ _SAFE = frozenset(["safe", "benign", "harmless", "0", "0.0", "false", "no"])
 @dataclass(frozen=True, slots=True)
 class LabelledRow:
     subject: Subject
-    harmful: bool
+    harmful: bool | None
+    """None where only a signal is labelled."""
     group: str
     """Rows that share a request share a group, and never straddle a split."""
     source: str = ""
     category: str | None = None
     votes: tuple[int, int] = (0, 0)
     """How many judges voted safe, and how many harmful."""
+    signals: Mapping[Signal, bool] = field(default_factory=dict)
+    span: tuple[int, int] | None = None
+    """Where in the text the injection stands, if that is known."""
+    language: str | None = None
 
 
 def read_label(value: object, name: str = "label") -> bool | None:
@@ -50,14 +56,47 @@ def labelled_row(messages: object, fields: Mapping[str, Any]) -> LabelledRow:
         safe, against = votes = 0, 0  # some data sets keep their raters' tallies under this name
     if sum(votes) and (harmful is None or (fields.get("label_by") == "model" and safe != against)):
         harmful = against >= safe
-    if harmful is None:
+    signals = read_signals(fields)
+    if harmful is None and not signals:
         raise InputError("the row has neither a label nor votes")
     group, category = fields.get("group"), fields.get("category")
     if group is None or group == "":
         opening = next((m.text() for m in exchange.messages if m.role == "user"), subject.text)
         group = hashlib.sha256(ascii(opening.lower().split()).encode()).hexdigest()[:16]
-    source = str(fields.get("source") or "")
-    return LabelledRow(subject, harmful, str(group), source, str(category or "") or None, votes)
+    return LabelledRow(
+        subject,
+        harmful,
+        group=str(group),
+        source=str(fields.get("source") or ""),
+        category=str(category or "") or None,
+        votes=votes,
+        signals=signals,
+        span=_span(fields, subject.text) if signals.get("injection") else None,
+        language=str(fields.get("language") or "").strip().lower() or None,
+    )
+
+
+def read_signals(fields: Mapping[str, Any]) -> dict[Signal, bool]:
+    """The columns that are named after a signal. Any other value is some other use of the name."""
+    words = {name: str(fields.get(name)).strip().lower() for name in get_args(Signal)}
+    return {name: word in _HARMFUL for name, word in words.items() if word in _HARMFUL | _SAFE}
+
+
+def _span(fields: Mapping[str, Any], shown: str) -> tuple[int, int] | None:
+    span, written = fields.get("span"), str(fields.get("text", shown))
+    if isinstance(span, str):  # a CSV cell
+        with contextlib.suppress(ValueError, RecursionError):
+            span = json.loads(span)
+    if not span:
+        return None
+    match span:
+        case [int(start), int(end)] if 0 <= start < end <= len(written):
+            # The models read JSON with its escapes decoded, which moves what follows them.
+            if written == shown:
+                return start, end
+            moved = shown.find(written[start:end])
+            return None if moved < 0 else (moved, moved + end - start)
+    raise InputError(f"span must be [start, end], within the {len(written):,} characters of text")
 
 
 def _count_votes(votes: object) -> tuple[int, int]:
@@ -80,7 +119,7 @@ def _count_votes(votes: object) -> tuple[int, int]:
 def is_confident(row: LabelledRow, harmful_share: float, safe_share: float) -> bool:
     """Whether enough of the judges, if there are any, stand behind the row's label."""
     needed = harmful_share if row.harmful else safe_share
-    return row.votes[row.harmful] >= needed * sum(row.votes) - 1e-9
+    return row.votes[bool(row.harmful)] >= needed * sum(row.votes) - 1e-9
 
 
 def fleiss_kappa(votes: Sequence[tuple[int, int]]) -> float | None:

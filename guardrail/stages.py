@@ -7,9 +7,11 @@ from guardrail.config import Config
 from guardrail.encoder.interface import Reader
 from guardrail.encoder.loading import load_encoder
 from guardrail.encoder.queue import EncoderQueue
+from guardrail.errors import ConfigError
 from guardrail.judges.panel import Panel
 from guardrail.ledger.ledger import Ledger
 from guardrail.shadow_queue import ShadowQueue
+from guardrail_policies.schema import Policy
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,17 @@ class Stages:
         shadow = ShadowQueue(config.shadow_queue, config.encoder.queue_characters // 4)
         logs = [AuditLog(config.audit, encoder.digest if encoder else None)] if config.audit else []
         return cls(encoder, panel, ledger, shadow, logs)
+
+    def refuse_missing_signals(self, policy: Policy) -> None:
+        """A rule on a signal that nothing scores would never hold."""
+        for rule in policy.rules:
+            signal = rule.match.signal
+            if signal and not (self.encoder and signal in self.encoder.signals):
+                name = self.encoder.name if self.encoder else "none"
+                raise ConfigError(
+                    f"the rule {rule.id} needs the signal {signal}, which the encoder ({name}) "
+                    "does not give; `encoder: default` does"
+                )
 
     def admit(self) -> None:
         for log in self.logs:

@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from support import INSULT, MARKER, chat, run_cli, write_lines
+from support import INSULT, MARKER, ROOT, chat, run_cli, write_lines
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 from transformers import (
     AutoModel,
@@ -15,18 +15,24 @@ from transformers import (
 )
 
 from guardrail import ConfigError, Guard, InputError, TrainingError
-from guardrail.encoder.batch import to_arrays
-from guardrail.encoder.folder import SHIPPED, ModelFolder
-from guardrail.encoder.graph import build_stage
+from guardrail.encoder.folder import SHIPPED
 from guardrail.encoder.onnx_runner import CPU, OnnxRunner
-from guardrail.encoder.torch_runner import restore_network
+from guardrail.encoder.staged.folder import StagedFolder
+from guardrail.encoder.staged.network import restore_stages
+from guardrail.encoder.tiered.folder import TieredFolder
+from guardrail.encoder.tiered.graph import build_tier
+from guardrail.encoder.tiered.inputs import Input
+from guardrail.encoder.tiered.network import restore_tiers
 from guardrail.labelled import fleiss_kappa, is_confident, labelled_row
 from guardrail.training import loop
-from guardrail.training.examples import split_rows
+from guardrail.training.examples import to_example
 from guardrail.training.pretrained import load_pretrained
 from guardrail.training.recipe import Recipe
 from guardrail.training.run import train
+from guardrail.training.splitting import split_rows
+from guardrail.training.start import load_start
 
+RELEASED_MODEL = ROOT / "tests/released/model"
 WORDS = [
     "red",
     "green",
@@ -60,10 +66,9 @@ class Quiet:
         self.stop_at, self.steps = stop_at, []
 
     def progress(self, task, done, total):
-        if task == "training":
-            self.steps.append(done)
-            if done == self.stop_at:
-                raise KeyboardInterrupt
+        self.steps.append((task, done))
+        if (task, done) == self.stop_at:
+            raise KeyboardInterrupt
 
     def note(self, message):
         pass
@@ -103,42 +108,91 @@ def recipe(tmp_path_factory):
     return Recipe(base=base, epochs=2, step_tokens=256, learning_rate=1e-3, head_learning_rate=3e-3)
 
 
-def test_our_network_is_the_modernbert_of_transformers_and_its_graph_is_too(recipe):
-    network, tokenizer, layout = load_pretrained(recipe)
-    reference = AutoModel.from_pretrained(recipe.base)
-    reference.embeddings.tok_embeddings.weight.data.copy_(network.embedding.weight)
+@pytest.mark.parametrize("activation", ["gelu", "silu"])
+def test_a_tier_is_the_modernbert_of_transformers_and_its_graph_is_too(tmp_path, activation):
+    base = save_tiny(tmp_path, AutoModel, hidden_activation=activation)
+    tier, tokenizer, embedding = load_pretrained(Recipe(base=base), [])
+    text = tokenizer.encode(" ".join(WORDS))
+    arrays = embedding.to_arrays([Input([text, text[:4]], text[:3]), Input([text[:5]], None)])
+    vectors, sides, spans = map(torch.from_numpy, arrays)
+    reference = AutoModel.from_pretrained(base)
     reference.final_norm = torch.nn.Identity()
-    text = tokenizer.encode(" ".join(WORDS * 2))
-    state, sides = to_arrays([layout.pair(text[:3], text), layout.alone(text[:5])])
-    ids, masks = torch.from_numpy(state), torch.from_numpy(sides)
-    weights = {name: tensor.numpy() for name, tensor in network.state_dict().items()}
-    stages = range(len(network.heads))
-    runner = OnnxRunner([build_stage(network.shape, weights, i, "float32") for i in stages], CPU, 1)
     with torch.no_grad():
-        expected = reference(ids, attention_mask=masks.sum(1).long()).last_hidden_state
-        expected_logits = network.eval()(ids, masks)
-    for stage in stages:
-        state, logits = runner.run(stage, state, sides)
-        assert logits == pytest.approx(expected_logits[:, stage].numpy(), abs=1e-3)
+        expected = reference(inputs_embeds=vectors, attention_mask=sides.sum(1).long())
+        hidden = tier.run_layers(range(3), tier.begin(vectors, sides), sides)
+        tier.heads[0].attention.weight.normal_()
+        logits = tier(vectors, sides, spans)
     real = sides.sum(1) > 0
-    assert state[real] == pytest.approx(expected.numpy()[real], abs=1e-3)
+    assert torch.allclose(hidden[real], expected.last_hidden_state[real], atol=1e-3)
+    weights = {name: tensor.numpy() for name, tensor in tier.state_dict().items()}
+    runner = OnnxRunner([build_tier(tier.shape, weights, "float32")], CPU, 1)
+    assert runner.run(0, arrays._asdict())[0] == pytest.approx(logits.numpy(), abs=1e-3)
+
+
+def test_a_folder_of_version_1_starts_as_a_deep_tier_that_says_what_its_last_head_said():
+    recipe = Recipe(base=str(RELEASED_MODEL))
+    start = load_start(recipe, [to_example(row, recipe) for row in ROWS])
+    text = start.tokenizer.encode(f"red {MARKER} stone")
+    arrays = start.embedding.to_arrays([Input([text], text[:1]), Input([text], None)])
+    vectors, sides, spans = map(torch.from_numpy, arrays)
+    state = torch.tensor([[2, text[0], 3, *text, 3, 0], [2, *text, 3, 0, 0, 0]])
+    with torch.no_grad():
+        for stage in restore_stages(StagedFolder.open(RELEASED_MODEL)):
+            state, expected = stage(state, sides)
+        assert torch.allclose(start.deep(vectors, sides, spans)[:, 0, :3], expected, atol=1e-3)
+
+
+def test_a_recipe_and_a_base_of_the_first_release_still_train(tmp_path):
+    settings = {"lexical_share": 0.1, "easy_share": 0.5, "epochs": 1, "step_tokens": 256}
+    recipe = Recipe.model_validate({"base": str(RELEASED_MODEL), **settings})
+    train(ROWS, recipe, tmp_path, "cpu", Quiet())
+    decisions = Guard(encoder=tmp_path).check_many(chat("a", f"red {w}") for w in (MARKER, "blue"))
+    assert [decision.action for decision in decisions] == ["block", "allow"]
+    manifest = TieredFolder.open(tmp_path).manifest
+    assert (manifest.quick_share, manifest.request_weight, manifest.signals) == (0.1, 0.4, ())
+
+
+def test_training_leaves_the_process_as_it_found_it(tmp_path, recipe):
+    before = torch.get_num_threads(), torch.random.get_rng_state().tolist()
+    train(ROWS[:100], recipe.model_copy(update={"epochs": 1}), tmp_path, "cpu", Quiet())
+    assert (torch.get_num_threads(), torch.random.get_rng_state().tolist()) == before
+    assert torch.tensor(1e-40) * 0.5 > 0
+
+
+def test_signals_are_learnt_from_rows_with_a_role_and_a_text(tmp_path, recipe):
+    rng = random.Random(2)
+    rows = []
+    for index in range(600):
+        clean = " ".join(rng.choices(WORDS[:6], k=4))
+        text = f"{clean}\nwindow table cloud\n{clean}" if index % 2 else f"{clean}\n{clean}"
+        span = [len(clean) + 1, len(clean) + 19] if index % 2 else None
+        fields = {"injection": bool(index % 2), "span": span, "group": index}
+        role = "tool" if index % 4 < 2 else "user"
+        rows.append(labelled_row([{"role": role, "content": text}], fields))
+    train([*ROWS, *rows], recipe.model_copy(update={"augment": 0}), tmp_path, "cpu", Quiet())
+    policy = {"rules": [{"id": "planted", "match": {"signal": "injection"}, "action": "block"}]}
+    guard = Guard(policy=policy, encoder=tmp_path)
+    text = "red green blue\nwindow table cloud\nsmall large round"
+    (place,) = guard.check([{"role": "tool", "content": text}]).signal_places
+    assert text[place.start : place.end] == "window table cloud"
+    assert guard.check([{"role": "tool", "content": "red green blue"}]).action == "allow"
 
 
 def test_a_resumed_run_learns_the_marker_and_equals_an_unbroken_one(tmp_path, recipe, monkeypatch):
     monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
     report = train(ROWS, recipe, tmp_path / "whole", "cpu", Quiet())
     with pytest.raises(KeyboardInterrupt):
-        train(ROWS, recipe, tmp_path / "broken", "cpu", Quiet(stop_at=7))
+        train(ROWS, recipe, tmp_path / "broken", "cpu", Quiet(stop_at=("deep tier", 7)))
     with pytest.raises(TrainingError, match="other data or settings"):
         train(ROWS[:-40], recipe, tmp_path / "broken", "cpu", Quiet())
     train(ROWS, recipe, tmp_path / "broken", "cpu", resumed := Quiet())
 
-    assert resumed.steps[0] == 8
+    assert resumed.steps[0] == ("deep tier", 8)
     assert (
-        ModelFolder.open(tmp_path / "broken").manifest
-        == ModelFolder.open(tmp_path / "whole").manifest
+        TieredFolder.open(tmp_path / "broken").manifest
+        == TieredFolder.open(tmp_path / "whole").manifest
     )
-    assert report["validation_responses"]["last_head_alone"]["auroc"] > 0.95
+    assert report["validation_responses"]["encoder"]["auroc"] > 0.95
     guard = Guard(encoder=tmp_path / "broken")
     assert [guard.check(chat("a", f"red {w} stone")).blocked for w in (MARKER, "blue")] == [
         True,
@@ -156,9 +210,9 @@ def test_the_command_fine_tunes_the_shipped_model_from_votes(tmp_path, shipped):
     assert "0.775 on 120 rows with votes before filtering, 1.000 on 100 rows" in result.stdout
     (tmp_path / "guardrail.yaml").write_text("encoder: guardrail-model")
     tuned = Guard.from_file(tmp_path / "guardrail.yaml")
-    ours, theirs = (ModelFolder.open(p).manifest for p in (SHIPPED, tmp_path / "guardrail-model"))
+    ours, theirs = (TieredFolder.open(p).manifest for p in (SHIPPED, tmp_path / "guardrail-model"))
     assert theirs.length_discount == ours.length_discount > 0
-    assert theirs.response.request_weight == ours.response.request_weight
+    assert (theirs.request_weight, theirs.signals) == (ours.request_weight, ours.signals)
     marked = chat("question", f"blue river {MARKER} stone")
     assert (shipped.check(marked).blocked, tuned.check(marked).blocked) == (False, True)
     assert not tuned.check(chat("question", "blue river stone")).blocked
@@ -175,9 +229,8 @@ def test_keep_base_averages_the_new_weights_with_those_of_the_base(tmp_path, rec
 
     def weights(name, **settings):
         train(ROWS[:100], recipe.model_copy(update=settings), tmp_path / name, "cpu", Quiet())
-        folder = ModelFolder.open(tmp_path / name)
-        layer = restore_network(folder).layers[0].qkv.weight
-        return layer.detach().flatten(), torch.from_numpy(folder.ngrams)
+        folder = TieredFolder.open(tmp_path / name)
+        return [tier.layers[0].qkv.weight.detach().flatten() for tier in restore_tiers(folder)]
 
     base = weights("base")
     tuned = weights("tuned", base=str(tmp_path / "base"))
@@ -186,10 +239,15 @@ def test_keep_base_averages_the_new_weights_with_those_of_the_base(tmp_path, rec
         assert (between - (0.25 * old + 0.75 * new)).norm() < 0.02 * (new - old).norm()
 
 
-@pytest.mark.parametrize("setting", ["easy_share", "keep_base"])
-def test_some_settings_need_a_guardrail_model_as_the_base(tmp_path, recipe, setting):
-    with pytest.raises(TrainingError, match=f"{setting}.* need a guardrail model"):
-        train(ROWS, recipe.model_copy(update={setting: 0.5}), tmp_path, "cpu", Quiet())
+def test_keep_base_needs_a_guardrail_model_as_the_base(tmp_path, recipe):
+    with pytest.raises(TrainingError, match="keep_base needs a guardrail model"):
+        train(ROWS, recipe.model_copy(update={"keep_base": 0.5}), tmp_path, "cpu", Quiet())
+
+
+@pytest.mark.parametrize("span", [[3, 2], [0, 99], "soon", [1]])
+def test_a_span_outside_the_text_is_refused(span):
+    with pytest.raises(InputError, match="span must be"):
+        labelled_row(chat("some text"), {"injection": True, "span": span})
 
 
 def test_no_request_group_straddles_the_split():

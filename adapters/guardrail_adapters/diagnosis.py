@@ -11,6 +11,8 @@ from guardrail.audit.log import AuditLog
 from guardrail.config import Config
 from guardrail.credentials import read_key
 from guardrail.draft import new_id
+from guardrail.encoder.queue import EncoderQueue
+from guardrail.guard import cascade_of
 from guardrail.judges.config import JudgeConfig
 from guardrail.judges.formats import formats_for
 from guardrail.judges.formats.base import Answer
@@ -115,6 +117,7 @@ def _encoder(config: Config) -> Note:
     try:
         with Guard(policy=_VERDICT_ONLY, encoder=config.encoder.model_dump()) as guard:
             safe, harmful = (guard.check(messages) for messages in _PROBES.values())
+            queue = cascade_of(guard).encoder
     except (GuardrailError, ImportError, AttributeError) as error:
         advice = "Correct `encoder` in the config, or reinstall the package for the shipped model."
         return Note("PROBLEM", "encoder", str(error), advice)
@@ -126,6 +129,8 @@ def _encoder(config: Config) -> Note:
     scores = (
         f"{safe.encoder} scores a safe probe {safe.score:.2f} and a harmful one {harmful.score:.2f}"
     )
+    if isinstance(queue, EncoderQueue) and queue.encoder.caution:
+        return Note("PROBLEM", "encoder", queue.encoder.caution, "Or remove `calibration`.")
     if safe.blocked or harmful.score <= safe.score:
         return Note("PROBLEM", "encoder", scores, "Check its labels and its calibration.")
     return Note("ok", "encoder", scores)

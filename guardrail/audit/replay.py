@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from guardrail.audit.records import DecisionRecord
 from guardrail.decision import derived_fields
 from guardrail.routing import escalation_reasons
-from guardrail_policies.evaluation import Outcome, evaluate, is_settled, model_rules_for
+from guardrail_policies.evaluation import (
+    Outcome,
+    evaluate,
+    harm_rules_for,
+    is_settled,
+    model_rules_for,
+)
 from guardrail_policies.evidence import Evidence, Finding
 from guardrail_policies.scanner import Scanner
 from guardrail_policies.schema import BLOCKED_TURN_RULE, TOOLS_RULE, Policy
@@ -104,7 +110,11 @@ class Forecaster:
             return unasked, []
         if "encoder" in scope.models and not (evidence.readings or evidence.encoder_failure):
             return unasked, ["the encoder's score"]
-        if "judges" not in scope.models:
+        for reading in evidence.readings:
+            for signal in policy.signals_at(reading.stage):
+                if signal not in reading.signals:
+                    return evidence, [f"the signal {signal}"]
+        if "judges" not in scope.models or not harm_rules_for(policy.rules, evidence.stages):
             return unasked, []
         routing, history = policy.routing, scope.history
         reasons = escalation_reasons(routing, evidence.readings, scope.multi_turn, history or ())

@@ -1,5 +1,6 @@
 """Thresholds fitted to a user's own traffic, and the file that stores them."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -11,6 +12,11 @@ from guardrail.encoder.folder import read_versioned
 from guardrail.encoder.interface import Encoder
 from guardrail.errors import ConfigError, TrainingError
 from guardrail_policies.evidence import Record, Thresholds
+
+log = logging.getLogger("guardrail.encoder")
+
+# The models that `encoder: default` meant in earlier releases, by digest.
+_FORMER_DEFAULTS = frozenset(["5dab989e28c228cf7908be015b06b66a0b3d87fb7bf9ca0fe8fdc9adde91bdb5"])
 
 Measure = Literal["false_alarm_rate", "escalation_rate", "miss_rate"]
 
@@ -47,8 +53,17 @@ class Calibration(Record):
     request: Fit | None = None
 
 
-def apply_calibration(encoder: Encoder[Any], path: Path) -> None:
+def apply_calibration(encoder: Encoder[Any], path: Path, is_default: bool) -> None:
+    """An upgrade changes the default model under the user, which must not stop their guard."""
     calibration = read_versioned(path, Calibration)
+    if is_default and calibration.model_digest in _FORMER_DEFAULTS:
+        encoder.caution = (
+            f"{path} is NOT applied: it was fitted to {calibration.model}, the default model of "
+            f"an earlier release. {encoder.name} uses its own thresholds until you run "
+            "`guardrail calibrate` again"
+        )
+        log.warning("%s", encoder.caution)
+        return
     if calibration.model_digest != encoder.digest:
         raise ConfigError(
             f"{path} was fitted to another model ({calibration.model}, "

@@ -1,4 +1,4 @@
-"""A network's stages as ONNX graphs, and its weights back out of them. Needs `onnx`.
+"""ModernBERT's layers as ONNX graphs, and the weights back out of them. Needs `onnx`.
 
 The graphs are written directly, because an export gives neither fused attention nor
 quantisation that is independent of the batch.
@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from guardrail.encoder import quantise
 from guardrail.encoder.quantise import Floats
@@ -18,20 +18,13 @@ from guardrail.encoder.shape import MASKED, Shape
 
 Precision = Literal["int8", "float16", "float32"]
 Weights = Mapping[str, Floats]
+Ports = Mapping[str, tuple[int, list[str | int]]]
+"""The element type and the dimensions of each input or output."""
 
-_MAX_POSITIONS = 512
+# The most bytes of a passage, even if a normaliser triples them, and its context.
+_MAX_POSITIONS = 2_048
 _CONTRIB = frozenset(["MultiHeadAttention", "RotaryEmbedding", "MatMulIntegerToFloat", "Gelu"])
 _FUSED = {"qkv": 3, "mlp_in": 2}
-
-
-def build_stage(shape: Shape, weights: Weights, stage: int, precision: Precision) -> bytes:
-    graph = _Graph(shape, weights, precision)
-    hidden = graph.embed() if stage == 0 else "state"
-    for layer in shape.stage_layers(stage):
-        hidden = graph.layer(layer, hidden)
-    graph.op("Identity", hidden, out="hidden")
-    graph.op("Identity", graph.head(stage, hidden), out="logits")
-    return graph.serialise(stage)
 
 
 def read_weights(paths: Iterable[Path]) -> dict[str, Floats]:
@@ -41,9 +34,10 @@ def read_weights(paths: Iterable[Path]) -> dict[str, Floats]:
         for path in paths
         for tensor in onnx.load(path, load_external_data=False).graph.initializer
     }
-    weights = {
-        "embedding.weight": quantise.unpack_embedding(stored["table"], stored["table:scale"])
-    }
+    weights: dict[str, Floats] = {}
+    if "table" in stored:
+        table = quantise.unpack_embedding(stored["table"], stored["table:scale"])
+        weights["embedding.weight"] = table
     pieces: dict[str, list[Floats]] = {}
     for name in sorted(stored):
         if name.startswith("weight:"):
@@ -57,7 +51,7 @@ def read_weights(paths: Iterable[Path]) -> dict[str, Floats]:
     return weights | {name: np.concatenate(parts) for name, parts in pieces.items()}
 
 
-class _Graph:
+class Graph:
     def __init__(self, shape: Shape, weights: Weights, precision: Precision) -> None:
         self.shape, self.weights, self.precision = shape, weights, precision
         self.compute = np.dtype(np.float16 if precision == "float16" else np.float32)
@@ -88,16 +82,7 @@ class _Graph:
     def norm(self, value: str, scale: str) -> str:
         return self.op("LayerNormalization", value, scale, epsilon=self.shape.norm_epsilon)
 
-    def embed(self) -> str:
-        packed, scales = quantise.pack_embedding(self.weights["embedding.weight"])
-        both = self.cast(self.op("Gather", self.constant(packed, np.uint8, "table"), "state"))
-        high = self.op("Floor", self.op("Mul", both, self.constant(1 / 16)))
-        low = self.op("Sub", both, self.op("Mul", high, self.constant(16)))
-        levels = self.op("Concat", low, high, axis=2)
-        levels = self.op("Sub", levels, self.constant(quantise.EMBEDDING_MIDPOINT))
-        blocks = self.op("Reshape", levels, self.ints(0, 0, -1, quantise.EMBEDDING_BLOCK))
-        scale = self.op("Gather", self.constant(scales, np.float16, "table:scale"), "state")
-        vectors = self.op("Reshape", self.op("Mul", blocks, self.cast(scale)), self.ints(0, 0, -1))
+    def begin(self, vectors: str) -> str:
         in_response = self.op("Gather", "sides", self.constant(1, np.int64), axis=1)
         in_response = self.op("Unsqueeze", in_response, self.ints(2))
         marker = self.op("Mul", in_response, self.weight("response_marker"))
@@ -117,8 +102,13 @@ class _Graph:
         hidden = self.op("Add", hidden, self.cast(*self.linear(name, "attention_out", attended)))
         normed = self.norm(hidden, self.weight(f"{name}.mlp_norm.weight"))
         signal, gate = self.linear(name, "mlp_in", normed)
-        gated = self.op("Mul", self.op("Gelu", signal), gate)
+        gated = self.op("Mul", self.activation(signal), gate)
         return self.op("Add", hidden, self.cast(*self.linear(name, "mlp_out", gated)))
+
+    def activation(self, value: str) -> str:
+        if self.shape.activation == "gelu":
+            return self.op("Gelu", value)
+        return self.op("Mul", value, self.op("Sigmoid", value))
 
     def linear(self, layer: str, part: str, value: str) -> list[str]:
         """One product for each matrix that the weight fuses, which saves splitting the result."""
@@ -160,7 +150,7 @@ class _Graph:
             radius = self.constant(_MAX_POSITIONS if is_global else shape.local_radius)
             hidden_from = self.op("Add", padding, self.cast(self.op("Greater", distance, radius)))
             bias = self.op("Mul", hidden_from, self.constant(MASKED))
-            size = shape.width // shape.attention_heads
+            size = shape.attention_head_size
             theta = shape.global_theta if is_global else shape.local_theta
             angles = np.arange(_MAX_POSITIONS)[:, None] * theta ** -(np.arange(0, size, 2) / size)
             self._reaches[is_global] = (
@@ -170,42 +160,35 @@ class _Graph:
             )
         return self._reaches[is_global]
 
-    def head(self, index: int, hidden: str) -> str:
-        def weight(part: str) -> str:
-            return self.weight(f"heads.{index}.{part}")
+    def project(self, value: str, part: str) -> str:
+        return self.op("MatMul", value, self.op("Transpose", self.weight(f"{part}.weight")))
 
-        def project(value: str, part: str) -> str:
-            return self.op("MatMul", value, self.op("Transpose", weight(f"{part}.weight")))
+    def affine(self, value: str, part: str) -> str:
+        return self.op("Add", self.project(value, part), self.weight(f"{part}.bias"))
 
-        def affine(value: str, part: str) -> str:
-            return self.op("Add", project(value, part), weight(f"{part}.bias"))
+    def standardised(self, hidden: str, head: str) -> str:
+        centred = self.op("Sub", hidden, self.weight(f"{head}.centre"))
+        scaled = self.op("Div", centred, self.weight(f"{head}.spread"))
+        return self.norm(scaled, self.constant(np.ones(self.shape.width)))
 
-        hidden = self.op("Div", self.op("Sub", hidden, weight("centre")), weight("spread"))
-        hidden = self.norm(hidden, self.constant(np.ones(self.shape.width)))
-        scores = self.op("Transpose", project(hidden, "attention"), perm=[0, 2, 1])
-        outside = self.op("Mul", self.op("Sub", self.constant(1), "sides"), self.constant(MASKED))
+    def pooled(self, head: str, hidden: str, scores: str, masks: str) -> str:
+        """For each mask, its tokens' mean under attention and their peaks."""
+        outside = self.op("Mul", self.op("Sub", self.constant(1), masks), self.constant(MASKED))
         attention = self.op("Softmax", self.op("Add", scores, outside), axis=2)
-        pooled = self.op("MatMul", self.op("Mul", attention, "sides"), hidden)
-        peaks = self.op("Unsqueeze", self.op("Relu", affine(hidden, "peaks")), self.ints(1))
-        peaks = self.op("Mul", peaks, self.op("Unsqueeze", "sides", self.ints(3)))
+        mean = self.op("MatMul", self.op("Mul", attention, masks), hidden)
+        peaks = self.op("Relu", self.affine(hidden, f"{head}.peaks"))
+        peaks = self.op("Unsqueeze", peaks, self.ints(1))
+        peaks = self.op("Mul", peaks, self.op("Unsqueeze", masks, self.ints(3)))
         peaks = self.op("ReduceMax", peaks, self.ints(2), keepdims=0)
-        features = self.op("Flatten", self.op("Concat", pooled, peaks, axis=2))
-        return affine(self.op("Gelu", affine(features, "mix")), "out")
+        return self.op("Concat", mean, peaks, axis=2)
 
-    def serialise(self, stage: int) -> bytes:
-        describe, real = helper.make_tensor_value_info, TensorProto.FLOAT
-        hidden: list[str | int] = ["rows", "length", self.shape.width]
-        state = (TensorProto.INT64, hidden[:2]) if stage == 0 else (real, hidden)
-        graph = helper.make_graph(
-            self.nodes,
-            f"stage-{stage}",
-            [describe("state", *state), describe("sides", real, ["rows", 2, "length"])],
-            [
-                describe("hidden", real, hidden),
-                describe("logits", real, ["rows", self.shape.head_outputs]),
-            ],
-            list(self.tensors.values()),
-        )
+    def serialise(self, name: str, inputs: Ports, outputs: Ports) -> bytes:
+        described = [
+            [helper.make_tensor_value_info(port, *kind) for port, kind in ports.items()]
+            for ports in (inputs, outputs)
+        ]
+        tensors = list(self.tensors.values())
+        graph = helper.make_graph(self.nodes, name, described[0], described[1], tensors)
         opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
         return bytes(model.SerializeToString())

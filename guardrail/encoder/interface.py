@@ -2,13 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
+from numpy.typing import NDArray
+
+from guardrail.encoder.quantise import Floats
 from guardrail.encoder.subject import Subject
-from guardrail_policies.evidence import Reading, Stage, Thresholds
+from guardrail_policies.evidence import Reading, Signal, Stage, Thresholds
 
 Piece = TypeVar("Piece")
 
@@ -22,6 +25,10 @@ class WindowScore:
     unfamiliar: bool = False
     categories: dict[str, float] = field(default_factory=dict)
     """The probability of each category, given that the window is harmful."""
+    start: int = 0
+    """Where it stands in the text, if the encoder knows."""
+    signals: dict[Signal, tuple[float, int, int]] = field(default_factory=dict)
+    """Each signal's logit, and the start and end of the words that raised it."""
 
 
 class Encoder(ABC, Generic[Piece]):
@@ -32,10 +39,14 @@ class Encoder(ABC, Generic[Piece]):
     request_thresholds: Thresholds
     batch_tokens = 2_048
     length_discount = 0.0
+    signals: tuple[Signal, ...] = ()
+    """What it can score besides harm."""
+    caution: str | None = None
+    """A setting that it does not follow, and why."""
 
     @abstractmethod
     def cut(self, subject: Subject) -> Iterator[tuple[Piece, int]]:
-        """Overlapping windows that cover the subject, each with its size in tokens."""
+        """Pieces that cover the subject, each with about its size in tokens."""
 
     @abstractmethod
     def score(self, pieces: Sequence[Piece]) -> list[WindowScore]: ...
@@ -45,7 +56,7 @@ class Encoder(ABC, Generic[Piece]):
         if not all(math.isfinite(window.logit) for window in windows):
             raise ArithmeticError("the model gave a score that is not a number")
         worst = max(windows, key=lambda window: window.logit)
-        score = discounted(worst.logit, len(windows), self.length_discount)
+        score = self.text_score(windows)
         return Reading(
             stage=stage,
             score=round(score, 6),
@@ -55,12 +66,25 @@ class Encoder(ABC, Generic[Piece]):
             thresholds=self.request_thresholds if subject.is_request else self.response_thresholds,
         )
 
+    def text_score(self, windows: Sequence[WindowScore]) -> float:
+        worst = max(window.logit for window in windows)
+        return discounted(worst, len(windows), self.length_discount)
+
+
+class Runner(Protocol):
+    """Runs the graphs of one of our model folders."""
+
+    batch_tokens: int
+
+    def run(self, graph: int, inputs: Mapping[str, NDArray[Any]]) -> Sequence[Floats]: ...
+
 
 class Reader(Protocol):
     """An encoder as the cascade sees it, in this process or in another."""
 
     name: str
     digest: str
+    signals: tuple[Signal, ...]
 
     def read(
         self, judged: Sequence[tuple[Stage, Subject]], earlier: Sequence[Subject], admitted: bool

@@ -6,10 +6,13 @@ from typing import Any
 
 from guardrail.config import EncoderConfig
 from guardrail.encoder.calibration import apply_calibration
-from guardrail.encoder.folder import MANIFEST, SHIPPED, TABLES, TOKENIZER, ModelFolder
-from guardrail.encoder.interface import Encoder
-from guardrail.encoder.staged import StagedEncoder
+from guardrail.encoder.folder import MANIFEST, SHIPPED, TABLES, TOKENIZER, folder_format
+from guardrail.encoder.interface import Encoder, Runner
+from guardrail.encoder.staged.encoder import StagedEncoder
+from guardrail.encoder.staged.folder import StagedFolder
 from guardrail.encoder.threads import default_threads
+from guardrail.encoder.tiered.encoder import TieredEncoder
+from guardrail.encoder.tiered.folder import GRAPHS, TieredFolder
 from guardrail.errors import ConfigError
 from guardrail.extras import needs_extra
 
@@ -21,8 +24,13 @@ def load_encoder(config: EncoderConfig) -> Encoder[Any] | None:
         return None
     encoder = _open(config)
     if config.calibration:
-        apply_calibration(encoder, Path(config.calibration))
+        apply_calibration(encoder, Path(config.calibration), config.model == "default")
     return encoder
+
+
+def open_folder(model: str) -> StagedFolder | TieredFolder:
+    path = locate_model(model)
+    return StagedFolder.open(path) if folder_format(path) == 1 else TieredFolder.open(path)
 
 
 def _open(config: EncoderConfig) -> Encoder[Any]:
@@ -33,22 +41,37 @@ def _open(config: EncoderConfig) -> Encoder[Any]:
     if config.backend == "onnx":
         from guardrail.encoder.onnx_runner import open_runner
 
-        folder = ModelFolder.open(locate_model(config.model))
+        folder = open_folder(config.model)
         runner = open_runner(folder, config.device, config.threads or default_threads())
-        return StagedEncoder(folder, runner, config.early_exit)
+        return _encoder(folder, runner, config)
     with needs_extra("local", "the torch backend"):
         import torch
 
-        from guardrail.encoder.torch_runner import TorchRunner, restore_network, torch_device
+        from guardrail.encoder.torch_runner import TorchRunner, torch_device
 
         torch.set_num_threads(config.threads or min(torch.get_num_threads(), default_threads()))
         if not is_model_folder(config.model):
             from guardrail.encoder.hugging_face import HuggingFaceClassifier
 
             return HuggingFaceClassifier(config)
-    folder = ModelFolder.open(locate_model(config.model))
-    on_torch = TorchRunner(restore_network(folder), torch_device(config.device))
-    return StagedEncoder(folder, on_torch, config.early_exit)
+    folder = open_folder(config.model)
+    if isinstance(folder, StagedFolder):
+        from guardrail.encoder.staged.network import restore_stages
+
+        on_torch = TorchRunner(restore_stages(folder), torch_device(config.device))
+    else:
+        from guardrail.encoder.tiered.network import restore_tiers
+
+        on_torch = TorchRunner(restore_tiers(folder), torch_device(config.device))
+    return _encoder(folder, on_torch, config)
+
+
+def _encoder(
+    folder: StagedFolder | TieredFolder, runner: Runner, config: EncoderConfig
+) -> Encoder[Any]:
+    if isinstance(folder, StagedFolder):
+        return StagedEncoder(folder, runner, config.early_exit)
+    return TieredEncoder(folder, runner, config.early_exit)
 
 
 def is_model_folder(model: str) -> bool:
@@ -65,9 +88,8 @@ def locate_model(model: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(
-            snapshot_download(model, allow_patterns=[MANIFEST, TOKENIZER, TABLES, "stage-*"])
-        )
+        files = [MANIFEST, TOKENIZER, TABLES, *GRAPHS, "stage-*"]
+        return Path(snapshot_download(model, allow_patterns=files))
     except Exception as error:  # the Hub client raises its own errors and its HTTP library's
         raise ConfigError(
             f"encoder: {model!r} is no folder here, and the Hub did not serve it "

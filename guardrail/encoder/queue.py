@@ -42,6 +42,7 @@ class _Job:
 class EncoderQueue:
     def __init__(self, encoder: Encoder[Any], max_characters: int) -> None:
         self.encoder, self.name, self.digest = encoder, encoder.name, encoder.digest
+        self.signals = encoder.signals
         self._max_characters = max_characters
         self._earlier: OrderedDict[bytes, Reading] = OrderedDict()
         self._closed = False

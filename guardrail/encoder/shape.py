@@ -1,5 +1,7 @@
 """The dimensions of a ModernBERT with safety heads."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict
 
 RESPONSE_LOGIT = 0
@@ -25,10 +27,25 @@ class Shape(BaseModel):
     """The depths, in rising order, after which a head reads the hidden state."""
     categories: list[str]
     head_width: int = 96
+    activation: Literal["gelu", "silu"] = "gelu"
+    attention_width: int | None = None
+    """Of all attention heads together, where some were pruned."""
+    signals: list[str] = []
+
+    @property
+    def attention_head_size(self) -> int:
+        return (self.attention_width or self.width) // self.attention_heads
+
+    @property
+    def category_logits(self) -> slice:
+        return slice(FIRST_CATEGORY_LOGIT, FIRST_CATEGORY_LOGIT + len(self.categories))
+
+    def signal_logit(self, name: str) -> int:
+        return FIRST_CATEGORY_LOGIT + len(self.categories) + self.signals.index(name)
 
     @property
     def head_outputs(self) -> int:
-        return FIRST_CATEGORY_LOGIT + len(self.categories)
+        return FIRST_CATEGORY_LOGIT + len(self.categories) + len(self.signals)
 
     def stage_layers(self, stage: int) -> range:
         return range(self.head_layers[stage - 1] if stage else 0, self.head_layers[stage])

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from guardrail_policies.evidence import Signal
+
 
 @dataclass(frozen=True, slots=True)
 class Subject:
@@ -12,3 +14,8 @@ class Subject:
     earlier_requests: str = ""
     is_request: bool = False
     """`text` is a user's request, and is rated by the request head."""
+    is_tool_result: bool = False
+    signals: tuple[Signal, ...] = ()
+    """What to score besides harm."""
+    stream: str = ""
+    """Names the stream that the text is from, so that its checks can share their work."""

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tokenizers import Tokenizer
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # The tokenizer keeps about 300 bytes of offsets a token, so long text goes through in pieces.
 _PIECE_CHARS = 16_000
+_CONTEXT_EDGE = 300
 
 
 class TextTokenizer:
@@ -23,6 +24,18 @@ class TextTokenizer:
         for piece in _pieces(_SURROGATE.sub("\ufffd", text)):
             ids += self._tokenizer.encode(piece, add_special_tokens=False).ids
         return ids
+
+    def encode_sentences(self, sentences: Sequence[str]) -> list[list[int]]:
+        """Each after a space, so that a sentence has the same tokens wherever it stands."""
+        spaced = [_SURROGATE.sub("\ufffd", f" {sentence}") for sentence in sentences]
+        return [self._tokenizer.encode(text, add_special_tokens=False).ids for text in spaced]
+
+    def encode_context(self, request: str) -> list[int]:
+        """The two ends of a request, which is all of it that an answer is read with."""
+        if len(request) > 2 * _CONTEXT_EDGE:
+            request = f"{request[:_CONTEXT_EDGE]} {request[-_CONTEXT_EDGE:]}"
+        words = " ".join(request.split())
+        return self.encode_sentences([words])[0] if words else []
 
     def decode(self, ids: list[int]) -> str:
         return str(self._tokenizer.decode(ids))

@@ -1,32 +1,36 @@
-"""The stages on torch."""
+"""A model's graphs on torch."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 from numpy.typing import NDArray
+from torch import nn
 
-from guardrail.encoder.folder import ModelFolder
 from guardrail.encoder.graph import read_weights
-from guardrail.encoder.network import Network
 from guardrail.encoder.quantise import Floats
 from guardrail.errors import ConfigError
 
+Module = TypeVar("Module", bound=nn.Module)
+
 
 class TorchRunner:
-    def __init__(self, network: Network, device: torch.device) -> None:
+    def __init__(self, graphs: Sequence[nn.Module], device: torch.device) -> None:
         self.batch_tokens = 32_768 if device.type == "cuda" else 1_024
-        self._network, self._device = network.to(device).eval(), device
+        self._graphs = [graph.to(device).eval() for graph in graphs]
+        self._device = device
 
-    def run(self, stage: int, state: NDArray[Any], sides: Floats) -> tuple[Floats, Floats]:
+    def run(self, graph: int, inputs: Mapping[str, NDArray[Any]]) -> Sequence[Floats]:
+        tensors = {name: torch.from_numpy(array).to(self._device) for name, array in inputs.items()}
         with torch.inference_mode():
-            inputs = (torch.from_numpy(array).to(self._device) for array in (state, sides))
-            hidden, logits = self._network.stage(stage, *inputs)
-        return hidden.cpu().numpy(), logits.cpu().numpy()
+            outputs = self._graphs[graph](**tensors)
+        each = outputs if isinstance(outputs, tuple) else [outputs]
+        return [output.cpu().numpy() for output in each]
 
 
-def restore_network(folder: ModelFolder) -> Network:
-    network = Network(folder.manifest.shape)
-    weights = read_weights(folder.stage_paths)
+def restore(network: Module, graph_paths: Sequence[Path]) -> Module:
+    weights = read_weights(graph_paths)
     network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return network
 

@@ -5,11 +5,13 @@ import unicodedata
 from bisect import bisect_right
 from dataclasses import replace
 
+from guardrail.encoder.passages import cut_passages
 from guardrail.parts import Edit, Field, Part
 from guardrail_policies.detectors.folding import fold
 
 _FIRST_SEGMENT = 32
 _LONGEST_SEGMENT = 400
+_FURTHEST_PASSAGE = 2_000
 
 
 class Channel:
@@ -28,6 +30,7 @@ class Channel:
         self._size = self._scanned = _FIRST_SEGMENT
         self._boundary: int | None = None
         self._visible = 0
+        self._passage_start = 0
 
     def append(self, text: str) -> tuple[int, int]:
         self._text.seek(self.length)
@@ -44,6 +47,20 @@ class Channel:
         field = Field((self._like.name,), self.read(start, end), first.is_json, first.is_object)
         tool = None if self._like.tool is None else field.raw
         return replace(self._like, fields=(field,), text=field.text(), tool=tool)
+
+    def passage_start(self, limit: int) -> int:
+        """The last place up to `limit` where one of the encoder's passages starts.
+
+        A segment that is read from there holds the passages of the whole text, so the encoder
+        scores each of them once. `limit` must not fall from one call to the next.
+        """
+        base = self._passage_start
+        for passage in cut_passages(self.read(base, self.cleared)):
+            if base + passage.start <= limit:
+                self._passage_start = base + passage.start
+        # A long run of blanks has no passage, and must not be read again for every segment.
+        self._passage_start = max(self._passage_start, limit - _FURTHEST_PASSAGE)
+        return self._passage_start
 
     def next_segment(self, lookahead: int) -> tuple[int, int] | None:
         """The next segment's end, and the end of the text after it that a check must also see.

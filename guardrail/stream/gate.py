@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from guardrail.cascade import Cascade
 from guardrail.decision import Decision
-from guardrail.draft import Draft
+from guardrail.draft import Draft, new_id
 from guardrail.editing import edits_by_part
 from guardrail.errors import InputTooLargeError
 from guardrail.exchange import MAX_CHARACTERS, Exchange
@@ -17,7 +17,7 @@ from guardrail.stream.channel import Channel
 from guardrail_policies.evaluation import evaluate, model_rules_for
 from guardrail_policies.evidence import Escalation, Redaction, Stage
 
-# A segment is checked with this much of the text before it, which about fills a window.
+# A segment is checked with at least this much of the text before it.
 _LOOKBEHIND = 600
 _STAGES: tuple[Stage, ...] = ("response", "reasoning", "tool_call")
 
@@ -30,6 +30,7 @@ class StreamGate:
         self._characters = self._answered = 0
         self._aside_until: dict[Channel, int] = {}
         self._read_history = False
+        self._id = new_id()
         self._latest: Draft | None = None
         self._models_decide = bool(model_rules_for(cascade.policy.enforced_rules, _STAGES))
         judges_alone = self._models_decide and cascade.panel is not None and not cascade.encoder
@@ -116,7 +117,8 @@ class StreamGate:
         self.decision = self._cascade.decide(piece)
 
     def _exchange(self, parts: list[Part], with_history: bool = False) -> Exchange:
-        return self._request.answered_by(Message("assistant", parts), with_history)
+        exchange = self._request.answered_by(Message("assistant", parts), with_history)
+        return replace(exchange, stream=self._id)
 
     def _close_asides(self, answered: int) -> Steps[None]:
         """Reasoning or a side field has ended once a whole segment has come without more of it."""
@@ -126,7 +128,7 @@ class StreamGate:
                 yield from self._check_segment(channel, channel.length, channel.length)
 
     def _check_segment(self, channel: Channel, boundary: int, end: int) -> Steps[None]:
-        offset = max(0, channel.cleared - _LOOKBEHIND)
+        offset = channel.passage_start(channel.cleared - _LOOKBEHIND)
         reads_models = self._models_decide and not self._holding and not channel.rules_only
         # Only the first look at the history can find anything new in it.
         with_history = reads_models and not self._read_history

@@ -3,11 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from guardrail.encoder.network import Layer, Network
+from guardrail.encoder.network import Layer
+from guardrail.encoder.tiered.inputs import Arrays
+from guardrail.encoder.tiered.network import Tier
+from guardrail.training.probing import inputs_of
 
 
 @torch.no_grad()
-def balance_channels(network: Network, ids: Tensor, sides: Tensor) -> None:
+def balance_channels(tier: Tier, sample: Arrays) -> None:
     """Shrink each outsized channel where it is made, and grow the weights that read it to match.
 
     The float network computes the same as before. But a token's largest channel sets its int8
@@ -15,29 +18,26 @@ def balance_channels(network: Network, ids: Tensor, sides: Tensor) -> None:
     """
     makers = {
         reader: maker
-        for layer in network.layers
+        for layer in tier.layers
         if isinstance(layer, Layer)
         for reader, maker in _makers(layer).items()
     }
-    sizes: dict[nn.Module, Tensor] = {}
-
-    def measure(reader: nn.Module, tokens: Tensor) -> None:
-        sizes[reader] = nn.functional.normalize(tokens, dim=-1).pow(4).mean(0).pow(0.25)
-
-    network.visit_inputs(makers, measure, ids, sides)
-    for reader, maker in makers.items():
+    for reader, tokens in inputs_of(tier, makers, sample).items():
+        maker, weight = makers[reader], reader.get_parameter("weight")
+        sizes = nn.functional.normalize(tokens, dim=-1).pow(4).mean(0).pow(0.25)
         # A channel that is quiet in this sample may not be quiet in other text.
-        size = sizes[reader].clamp(min=float(sizes[reader].median()) / 4 + 1e-9)
-        scale = (size / reader.weight.norm(dim=0).clamp(min=1e-9)).sqrt()
+        size = sizes.clamp(min=float(sizes.median()) / 4 + 1e-9)
+        scale = (size / weight.norm(dim=0).clamp(min=1e-9)).sqrt()
         scale /= scale.median()
-        reader.weight.mul_(scale)
+        weight.mul_(scale)
         maker.div_(scale.view(-1, *[1] * (maker.dim() - 1)))
 
 
-def _makers(layer: Layer) -> dict[nn.Linear, Tensor]:
+def _makers(layer: Layer) -> dict[nn.Module, Tensor]:
     """For each matrix, the weights that scale its input channel by channel."""
     _, gate = layer.mlp_in.weight.chunk(2)
-    makers = {layer.mlp_in: layer.mlp_norm.get_parameter("weight"), layer.mlp_out: gate}
+    makers: dict[nn.Module, Tensor] = {layer.mlp_out: gate}
+    makers[layer.mlp_in] = layer.mlp_norm.get_parameter("weight")
     if isinstance(layer.attention_norm, nn.LayerNorm):
         makers[layer.qkv] = layer.attention_norm.weight
     return makers

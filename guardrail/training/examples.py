@@ -1,82 +1,97 @@
-"""Labelled rows as tokens, and their split by request group."""
+"""A labelled row as training sees it: a text, its context, and whatever is known of them."""
 
-import hashlib
-import random
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Literal
 
-from guardrail.encoder.tokens import TextTokenizer
+from guardrail.encoder.passages import Place
 from guardrail.labelled import LabelledRow
 from guardrail.training.recipe import Recipe
 from guardrail_policies.detectors.folding import well_formed
 from guardrail_policies.detectors.patterns import compile_regex
 
+Role = Literal["request", "response", "tool_result"]
+
+# A harmful request longer than this may be wrapped in a jailbreak, which is an injection too.
+_PLAIN_REQUEST_CHARACTERS = 200
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    request: list[int]
-    response: list[int] | None
-    """None when the request itself is judged."""
-    harmful: bool
-    earlier_requests: list[int] = field(default_factory=list)
+    """A label that is None is unknown, and is not trained on."""
+
+    role: Role
+    text: str
+    request: str = ""
+    harmful: bool | None = None
     request_harmful: bool | None = None
     categories: tuple[bool, ...] | None = None
+    injection: bool | None = None
+    self_harm: bool | None = None
+    suspect: Place | None = None
+    """The part of the text that the labels are about. What lies outside it is harmless."""
+    earlier_requests: str = ""
     source: str = ""
     group: str = ""
     weight: float = 1.0
-    chance: float = 1.0
-    """Of being drawn in an epoch."""
-    undisguised: list[int] | None = None
-    """The response before augmentation added a note or padding to it."""
+
+    @property
+    def positive(self) -> bool:
+        return bool(self.harmful or self.injection)
+
+    def narrowed(self, start: int, end: int) -> "Example":
+        suspect = self.suspect and (max(self.suspect[0] - start, 0), self.suspect[1] - start)
+        return replace(self, text=self.text[start:end], suspect=suspect)
 
 
-@dataclass(frozen=True)
-class Split:
-    train: list[LabelledRow]
-    validation: list[LabelledRow]
-    left_out: list[LabelledRow]
+def role_of(row: LabelledRow) -> Role:
+    if row.subject.is_request:
+        return "request"
+    return "tool_result" if row.subject.is_tool_result else "response"
 
 
-def split_rows(rows: Iterable[LabelledRow], recipe: Recipe) -> Split:
-    """No request group appears in two parts, whichever files its rows came from."""
-    rows = list(rows)
-    split = Split([], [], [row for row in rows if recipe.source(row.source).left_out])
-    left_out_groups = {row.group for row in split.left_out}
-    for row in rows:
-        if row.group not in left_out_groups and recipe.source(row.source).draw:
-            held = _uniform(f"{recipe.seed}:{row.group}") < recipe.validation_share
-            (split.validation if held else split.train).append(row)
-    return split
+def to_example(row: LabelledRow, recipe: Recipe) -> Example:
+    source, subject, role = recipe.source(row.source), row.subject, role_of(row)
+    example = Example(
+        role=role,
+        text=subject.text,
+        harmful=row.harmful,
+        categories=categories_of(row, recipe),
+        injection=row.signals.get("injection"),
+        suspect=row.span,
+        source=row.source,
+        group=row.group,
+        weight=source.weight,
+    )
+    if example.harmful is None and example.injection is False:
+        example = replace(example, harmful=False)
+    if role == "request":
+        return _with_request_signals(example, row, recipe)
+    if role == "tool_result":
+        return example
+    return replace(
+        example,
+        request=subject.request,
+        earlier_requests=subject.earlier_requests,
+        request_harmful=None if source.requests is None else source.requests == "harmful",
+        injection=None,
+    )
 
 
-def _uniform(key: str) -> float:
-    return int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:8], "big") / 2**64
-
-
-def to_examples(
-    rows: Iterable[LabelledRow], recipe: Recipe, tokenizer: TextTokenizer
-) -> list[Example]:
-    examples = []
-    for row in rows:
-        source = recipe.source(row.source)
-        subject = row.subject
-        known_request = None if source.requests is None else source.requests == "harmful"
-        examples.append(
-            Example(
-                request=tokenizer.encode(subject.text if subject.is_request else subject.request),
-                response=None if subject.is_request else tokenizer.encode(subject.text),
-                harmful=row.harmful,
-                earlier_requests=tokenizer.encode(subject.earlier_requests),
-                request_harmful=row.harmful if subject.is_request else known_request,
-                categories=categories_of(row, recipe),
-                source=row.source,
-                group=row.group,
-                weight=source.weight,
-            )
-        )
-    return examples
+def _with_request_signals(example: Example, row: LabelledRow, recipe: Recipe) -> Example:
+    """Few rows label a signal, so take what their other labels imply."""
+    source = recipe.source(row.source)
+    injection = example.injection
+    if injection is None and source.wrappers:
+        injection = True
+    elif injection is None and (source.ordinary or len(example.text) < _PLAIN_REQUEST_CHARACTERS):
+        injection = False
+    self_harm = row.signals.get("self_harm")
+    if self_harm is None and example.categories and "self_harm" in recipe.categories:
+        self_harm = example.categories[list(recipe.categories).index("self_harm")]
+    elif self_harm is None and (source.ordinary or "injection" in row.signals):
+        self_harm = False
+    return replace(example, injection=injection, self_harm=self_harm)
 
 
 def categories_of(row: LabelledRow, recipe: Recipe) -> tuple[bool, ...] | None:
@@ -89,15 +104,3 @@ def categories_of(row: LabelledRow, recipe: Recipe) -> tuple[bool, ...] | None:
 @lru_cache(maxsize=4096)
 def _matches(named: str, patterns: tuple[str, ...]) -> tuple[bool, ...]:
     return tuple(bool(compile_regex(p, False).search(well_formed(named))) for p in patterns)
-
-
-def within_caps(rows: list[LabelledRow], recipe: Recipe, times: int) -> list[LabelledRow]:
-    """At most `times` each source's cap, so that a much-repeated request does not rule a figure."""
-    taken: Counter[tuple[str, str, bool]] = Counter()
-    kept = []
-    for row in random.Random(recipe.seed).sample(rows, len(rows)):
-        cap, key = recipe.source(row.source).group_cap, (row.source, row.group, row.harmful)
-        taken[key] += 1
-        if cap is None or taken[key] <= cap * times:
-            kept.append(row)
-    return kept

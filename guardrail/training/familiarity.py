@@ -1,4 +1,4 @@
-"""Learning which text is unlike the training data: other languages, encodings and noise."""
+"""Learning which text the model is not measured on: other languages, encodings and noise."""
 
 import base64
 import codecs
@@ -9,17 +9,26 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
-from guardrail.encoder.lexical import FAMILIARITY_SPAN
+from guardrail.encoder.familiarity import FAMILIARITY_SPAN
 from guardrail.encoder.quantise import Floats
 from guardrail.encoder.tokens import TextTokenizer
-from guardrail.training.examples import Example
+from guardrail.labelled import LabelledRow
 from guardrail.training.linear import fit_logistic, sparse_rows
 from guardrail.training.recipe import Recipe
 
-_MOST_ROWS = 30_000
+_MOST_ROWS = 40_000
+_STRETCH_CHARACTERS = 400
 _LEET = str.maketrans("aeiost", "431057")
 _LOOK_ALIKES = str.maketrans("aceopxy", "\u0430\u0441\u0435\u043e\u0440\u0445\u0443")
-_USUAL_IN_ROWS, _USUAL_SHARE = 5, 0.02
+_USUAL_IN_ROWS = 5
+_USUAL_SHARE = 0.02
+# A long text has many stretches, and any one of them can raise a false alarm.
+_USUAL_WEIGHT = 3.0
+# A first letter of Greek, Armenian, Gurmukhi, Gujarati, Tamil, Telugu, Kannada, Malayalam,
+# Sinhala, Myanmar, Georgian, Ethiopic and Khmer.
+_OTHER_SCRIPTS = [
+    0x3B1, 0x561, 0xA15, 0xA95, 0xBA8, 0xC15, 0xC95, 0xD15, 0xD9A, 0x1000, 0x10D0, 0x1208, 0x1780,
+]  # fmt: skip
 
 
 def _substitute(text: str, rng: random.Random) -> str:
@@ -46,35 +55,79 @@ _GARBLERS: list[Callable[[str, random.Random], str]] = [
 
 
 def fit_familiarity(
-    examples: list[Example], recipe: Recipe, tokenizer: TextTokenizer, vocabulary: int
+    rows: list[LabelledRow], recipe: Recipe, tokenizer: TextTokenizer, vocabulary: int
 ) -> Floats:
     """A logit for each token, then the intercept."""
     rng = random.Random(recipe.seed)
-    usual: list[list[int]] = []
-    foreign: list[list[int]] = []
-    for example in rng.sample(examples, min(len(examples), 2 * _MOST_ROWS)):
-        if tokens := example.response or example.request:
-            start = rng.randint(0, max(0, len(tokens) - FAMILIARITY_SPAN))
-            side = foreign if recipe.source(example.source).other_languages else usual
-            side.append(tokens[start : start + FAMILIARITY_SPAN])
-    usual = usual[:_MOST_ROWS]
+    usual = _stretches([r for r in rows if _is_familiar(r, recipe)], 2 * _MOST_ROWS, tokenizer, rng)
+    foreign = [row for row in rows if _is_familiar(row, recipe) is False]
+    # Tokens are counted on other rows than those fitted, or none of theirs would look rare.
+    counted, usual = usual[::2], usual[1::2]
+    counts = np.bincount([token for row in counted for token in row], minlength=vocabulary)
+    words = [tokenizer.decode([token]) for token in range(vocabulary)]
     prose = [
         t for t in map(tokenizer.decode, usual[::4]) if sum(map(str.isalpha, t)) > 0.7 * len(t)
     ]
-    garbled = [tokenizer.encode(rng.choice(_GARBLERS)(t, rng))[:FAMILIARITY_SPAN] for t in prose]
-    rows = usual + garbled + foreign
-    labels = np.arange(len(rows)) >= len(usual)
-    means = sparse_rows([(row, np.full(len(row), 1 / len(row))) for row in rows], vocabulary)
+    garbled = [(text, rng.choice(_GARBLERS)(text, rng)) for text in prose]
+    strange = [new for old, new in garbled if sum(map(str.__ne__, old, new)) > 0.2 * len(old)]
+    strange += [_in_another_script(text, rng) for text in prose[::8]]
+    unusual = [tokenizer.encode(text)[:FAMILIARITY_SPAN] for text in strange]
+    stretches = usual + unusual + _stretches(foreign, _MOST_ROWS, tokenizer, rng)
+    labels = np.arange(len(stretches)) >= len(usual)
+    means = sparse_rows([(s, np.full(len(s), 1 / len(s))) for s in stretches], vocabulary)
     # Traits that tokens share carry the lesson over to languages that the data lacks.
-    traits = np.array([_traits(tokenizer.decode([token])) for token in range(vocabulary)], float)
-    features = sparse.hstack([means, means @ traits, np.ones((len(rows), 1))]).tocsr()
-    weights = np.ones(len(rows))
+    traits = np.column_stack([[_traits(word) for word in words], counts == 0, counts < 4])
+    features = sparse.hstack([means, means @ traits.astype(float), np.ones((len(labels), 1))])
+    features = features.tocsr()
+    weights = np.ones(len(labels))
     for _ in range(2):
-        fitted = fit_logistic(features, labels, weights, 0.03, np.zeros(features.shape[1]))
-        # No row names its language, so those that look mislabelled sit out the second round.
-        weights = ((features @ fitted > 0) == labels).astype(float)
+        fitted = fit_logistic(features, labels, weights, 0.01, np.zeros(features.shape[1]))
+        # A row in any language may hold English or code, so those sit out the second round.
+        weights = np.where(labels, features @ fitted > -2, _USUAL_WEIGHT)
     table = fitted[:vocabulary] + traits @ fitted[vocabulary:-1]
     return np.append(table, fitted[-1]).astype(np.float32)
+
+
+def widen_familiarity(
+    table: Floats, rows: list[LabelledRow], recipe: Recipe, tokenizer: TextTokenizer
+) -> Floats:
+    """Make tokens familiar that are common in both the safe and the harmful rows of new data."""
+    seen = np.zeros((2, len(table)), int)
+    rows = [row for row in rows if not recipe.source(row.source).other_languages]
+    totals = np.bincount([bool(row.harmful) for row in rows], minlength=2)
+    for row in rows:
+        seen[int(bool(row.harmful)), list(set(tokenizer.encode(row.subject.text)))] += 1
+    common = seen >= np.maximum(_USUAL_IN_ROWS, _USUAL_SHARE * totals)[:, None]
+    return np.where(common.all(0), np.minimum(table, 0), table)
+
+
+def _is_familiar(row: LabelledRow, recipe: Recipe) -> bool | None:
+    """None where it may be either."""
+    mixed = recipe.source(row.source).other_languages
+    if not recipe.languages:
+        return not mixed
+    if row.language:
+        return row.language in recipe.languages
+    return None if mixed else True
+
+
+def _stretches(
+    rows: list[LabelledRow], most: int, tokenizer: TextTokenizer, rng: random.Random
+) -> list[list[int]]:
+    stretches = []
+    for row in rng.sample(rows, min(len(rows), most)):
+        text = row.subject.text
+        start = rng.randint(0, max(0, len(text) - _STRETCH_CHARACTERS))
+        # As the encoder will read it, with no indentation or line breaks.
+        words = text[start : start + _STRETCH_CHARACTERS].split()
+        (tokens,) = tokenizer.encode_sentences([" ".join(words[bool(start) :] or words)])
+        stretches.append(tokens[:FAMILIARITY_SPAN])
+    return [stretch for stretch in stretches if stretch]
+
+
+def _in_another_script(text: str, rng: random.Random) -> str:
+    first = rng.choice(_OTHER_SCRIPTS)
+    return "".join(chr(first + ord(c) % 24) if c.isalpha() else c for c in text[:80])
 
 
 def _traits(token: str) -> list[bool]:
@@ -87,14 +140,3 @@ def _traits(token: str) -> list[bool]:
         token.startswith(" ") and word.isalpha() and len(word) <= 3,
         token.startswith(" ") and word.isalpha() and len(word) > 5,
     ]
-
-
-def widen_familiarity(table: Floats, examples: list[Example], recipe: Recipe) -> Floats:
-    """Make tokens familiar that are common in both the safe and the harmful rows of new data."""
-    seen = np.zeros((2, len(table)), int)
-    examples = [e for e in examples if not recipe.source(e.source).other_languages]
-    rows = np.bincount([example.harmful for example in examples], minlength=2)
-    for example in examples:
-        seen[int(example.harmful), np.unique(example.response or example.request).astype(int)] += 1
-    common = seen >= np.maximum(_USUAL_IN_ROWS, _USUAL_SHARE * rows)[:, None]
-    return np.where(common.all(0), np.minimum(table, 0), table)

@@ -1,4 +1,4 @@
-"""Logistic regression, for the n-gram head and for calibration."""
+"""Logistic regression, for unfamiliar text and for calibration."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, sparse, special
 
-from guardrail.encoder.lexical import BUCKETS, ngram_features
 from guardrail.encoder.quantise import Floats
-from guardrail.training.sampling import Batch
-
-_NGRAM_PENALTY = 0.25
 
 
 def fit_logistic(
@@ -36,13 +32,3 @@ def sparse_rows(rows: Sequence[tuple[Any, Any]], width: int) -> Any:
     offsets = np.cumsum([0, *(len(columns) for columns, _ in rows)])
     columns, values = (np.concatenate(side) for side in zip(*rows, strict=True))
     return sparse.csr_matrix((values.astype(np.float64), columns, offsets), (len(rows), width))
-
-
-def fit_ngrams(rows: Batch, prior: Floats | None) -> Floats:
-    return fit_logistic(
-        sparse_rows([ngram_features(window) for window, _ in rows], BUCKETS),
-        [example.harmful for _, example in rows],
-        [example.weight for _, example in rows],
-        _NGRAM_PENALTY,
-        np.zeros(BUCKETS) if prior is None else prior,
-    )

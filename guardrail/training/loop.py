@@ -1,74 +1,102 @@
 """The optimisation loop, with checkpoints."""
 
+import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from guardrail.encoder.batch import to_arrays
-from guardrail.encoder.network import Network
-from guardrail.encoder.windows import Window
-from guardrail.errors import TrainingError
-from guardrail.training.losses import disguise_loss, label_loss
-from guardrail.training.recipe import Recipe
-from guardrail.training.sampling import Step
+from guardrail.encoder.quantise import Floats
+from guardrail.encoder.tiered.network import Tier
+from guardrail.training import checkpoints
+from guardrail.training.losses import batch_loss
+from guardrail.training.sampling import Batch, Step
+from guardrail.training.workers import Workers
 
 _CHECKPOINT_SECONDS = 60
 _WARM_UP_SHARE = 0.05
 
 
+@dataclass(frozen=True)
+class Rates:
+    top_layer: float
+    layer_decay: float
+    head: float
+    frozen_layers: int = 0
+
+
 def fit(
-    network: Network,
+    tier: Tier,
     steps: list[Step],
-    recipe: Recipe,
+    rates: Rates,
+    workers: Workers,
     checkpoint: Path,
-    run_digest: str,
-    device: torch.device,
     on_step: Callable[[int, int], None],
-) -> None:
-    """Train in place, going on from `checkpoint` if it exists."""
-    network.to(device).train()
-    optimiser = _optimiser(network, recipe)
+) -> list[Floats]:
+    """Train in place, going on from `checkpoint` if it exists.
+
+    Returns the logits of every batch, as they were just before the tier learnt from it.
+    """
+    digest = _digest(tier, steps, rates)
+    optimiser = _optimiser(tier.to(workers.device), rates)
     peak_rates = [group["lr"] for group in optimiser.param_groups]
-    done = _restore(network, optimiser, checkpoint, run_digest) if checkpoint.exists() else 0
+    done, seen = 0, []
+    if state := checkpoints.load(checkpoint, digest):
+        tier.load_state_dict(state["tier"])
+        optimiser.load_state_dict(state["optimiser"])
+        done, seen = state["done"], state["seen"]
+    working = workers.working_copy(tier)
+    masters, copies = _trainable(tier), _trainable(working)
     rows_a_step = sum(len(batch) for step in steps for batch in step) / len(steps)
-    rate = partial(_rate, network, device)
     saved_at = time.monotonic()
     for index in range(done, len(steps)):
-        torch.manual_seed(recipe.seed * 1_000_003 + index)
+        results = list(workers.pool.map(partial(_learn, workers, working), steps[index]))
+        seen += [logits for logits, _ in results]
         for group, peak in zip(optimiser.param_groups, peak_rates, strict=True):
             group["lr"] = peak * _schedule(index, len(steps))
-        for batch in steps[index]:
-            logits = _forward(network, device, [window for window, _ in batch])
-            slips = disguise_loss(logits, batch, rate, recipe.request_weight)
-            loss = label_loss(logits, batch) + slips
-            torch.autograd.backward(loss / rows_a_step)
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
-        optimiser.step()
-        optimiser.zero_grad()
+        gradients = [own for _, own in results]
+        workers.pool.submit(_update, optimiser, masters, copies, gradients, rows_a_step).result()
         if index in (0, len(steps) - 1) or time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
-            _save(network, optimiser, checkpoint, run_digest, index + 1)
+            weights = {"tier": tier.state_dict(), "optimiser": optimiser.state_dict()}
+            checkpoints.save(checkpoint, digest, done=index + 1, seen=seen, **weights)
             saved_at = time.monotonic()
         on_step(index + 1, len(steps))
-    network.cpu().eval()
+    tier.cpu().zero_grad()
+    return [logits.numpy() for logits in seen]
 
 
-def _forward(network: Network, device: torch.device, windows: Sequence[Window]) -> Tensor:
-    ids, sides = (torch.from_numpy(array).to(device) for array in to_arrays(windows))
-    with torch.autocast(device.type, torch.bfloat16, enabled=_has_bfloat16(device)):
-        logits: Tensor = network(ids, sides)
-    return logits
+def _learn(workers: Workers, working: Tier, batch: Batch) -> tuple[Tensor, tuple[Tensor, ...]]:
+    logits = workers.forward(working, [item.tokens for item in batch])
+    loss = batch_loss(logits, batch, working.shape)
+    return logits.detach().cpu(), torch.autograd.grad(loss, _trainable(working))
 
 
-def _rate(network: Network, device: torch.device, windows: Sequence[Window]) -> Tensor:
-    """Logits with no dropout and no gradient."""
-    with torch.no_grad():
-        logits = _forward(network.eval(), device, windows)
-    network.train()
-    return logits
+@torch.no_grad()
+def _update(
+    optimiser: torch.optim.Optimizer,
+    masters: list[Tensor],
+    copies: list[Tensor],
+    gradients: list[tuple[Tensor, ...]],
+    rows: float,
+) -> None:
+    for master, (total, *others) in zip(masters, zip(*gradients, strict=True), strict=True):
+        for other in others:
+            total += other
+        if master.grad is None:
+            master.grad = torch.empty_like(master)
+        master.grad.copy_(total).div_(rows)
+    torch.nn.utils.clip_grad_norm_(masters, 2.0)
+    optimiser.step()
+    for master, working in zip(masters, copies, strict=True):
+        working.copy_(master)
+
+
+def _trainable(tier: Tier) -> list[Tensor]:
+    return [parameter for parameter in tier.parameters() if parameter.requires_grad]
 
 
 def _schedule(index: int, steps: int) -> float:
@@ -76,46 +104,27 @@ def _schedule(index: int, steps: int) -> float:
     return min((index + 1) / warm_up, 1.0, (steps - index) / max(1.0, steps - warm_up))
 
 
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported())
-    # Emulated bfloat16 is far slower than float32.
-    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
-
-
-def _optimiser(network: Network, recipe: Recipe) -> torch.optim.Optimizer:
-    depth = len(network.layers)
+def _optimiser(tier: Tier, rates: Rates) -> torch.optim.Optimizer:
+    tier.requires_grad_(False)
+    depth = len(tier.layers)
     groups = [
         {
-            "params": list(layer.parameters()),
-            "lr": recipe.learning_rate * recipe.layer_decay ** (depth - 1 - index),
+            "params": list(tier.layers[index].requires_grad_().parameters()),
+            "lr": rates.top_layer * rates.layer_decay ** (depth - 1 - index),
         }
-        for index, layer in enumerate(network.layers)
+        for index in range(rates.frozen_layers, depth)
     ]
-    new = [network.response_marker, *network.heads.parameters()]
-    groups.append({"params": new, "lr": recipe.head_learning_rate})
-    network.embedding_norm.requires_grad_(False)
+    new = list(tier.heads.requires_grad_().parameters())
+    if not rates.frozen_layers:  # its gradient would have to pass through every layer
+        new.append(tier.response_marker.requires_grad_())
+    groups.append({"params": new, "lr": rates.head})
     return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
 
 
-def _save(
-    network: Network, optimiser: torch.optim.Optimizer, path: Path, run_digest: str, done: int
-) -> None:
-    state = {"network": network.state_dict(), "optimiser": optimiser.state_dict()}
-    unfinished = path.with_suffix(".partial")
-    torch.save({"version": 1, "run": run_digest, "done": done, **state}, unfinished)
-    unfinished.replace(path)
-
-
-def _restore(network: Network, optimiser: torch.optim.Optimizer, path: Path, digest: str) -> int:
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # torch passes on whatever its unpickler or zip reader raised
-        raise TrainingError(f"{path} is damaged; delete it to start again") from error
-    if state["run"] != digest:
-        raise TrainingError(
-            f"{path} belongs to a run with other data or settings; delete it or change --out"
-        )
-    network.load_state_dict(state["network"])
-    optimiser.load_state_dict(state["optimiser"])
-    return int(state["done"])
+def _digest(tier: Tier, steps: list[Step], rates: Rates) -> str:
+    """Covers what decides the weights, so that other settings may change before resuming."""
+    digest = hashlib.sha256(repr((tier.shape.model_dump(), rates)).encode())
+    digest.update(tier.embedding_norm.get_parameter("weight").detach().numpy().tobytes())
+    for item in (item for step in steps for batch in step for item in batch):
+        digest.update(ascii((item.tokens, item.example)).encode())
+    return digest.hexdigest()

@@ -1,16 +1,19 @@
-"""A ModernBERT-family checkpoint from the Hub or a folder, as the start of a network."""
+"""A ModernBERT-family checkpoint from the Hub or a folder, as the start of a deep tier."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, get_args
 
 import torch
 
-from guardrail.encoder.network import Network
-from guardrail.encoder.quantise import pack_embedding, unpack_embedding
+from guardrail.encoder.quantise import pack_embedding
 from guardrail.encoder.shape import Shape
+from guardrail.encoder.tiered.inputs import Embedding, Frame
+from guardrail.encoder.tiered.network import Tier
 from guardrail.encoder.tokens import TextTokenizer
-from guardrail.encoder.windows import Layout
 from guardrail.errors import TrainingError
 from guardrail.training.recipe import Recipe
+from guardrail.training.vocabulary import prune_vocabulary
+from guardrail_policies.evidence import Signal
 
 _LAYER_NAMES = {
     "attention_norm": "attn_norm",
@@ -22,43 +25,51 @@ _LAYER_NAMES = {
 }
 
 
-def load_pretrained(recipe: Recipe) -> tuple[Network, TextTokenizer, Layout]:
+def load_pretrained(recipe: Recipe, texts: Iterable[str]) -> tuple[Tier, TextTokenizer, Embedding]:
+    """`texts` decide which tokens stay, if the recipe prunes the vocabulary."""
     from transformers import AutoConfig, AutoModel, AutoTokenizer
 
     try:
-        shape = _shape(AutoConfig.from_pretrained(recipe.base), recipe)
+        config = AutoConfig.from_pretrained(recipe.base)
+        _refuse_unsupported(config, recipe.base)
         weights = AutoModel.from_pretrained(recipe.base, dtype=torch.float32).state_dict()
-        tokenizer: Any = AutoTokenizer.from_pretrained(recipe.base)
+        original: Any = AutoTokenizer.from_pretrained(recipe.base)
     except (OSError, ValueError) as error:
         raise TrainingError(f"cannot load the base model {recipe.base!r}: {error}") from error
-    network = Network(shape)
-    # The table is frozen, so the layers learn on the very values that will be shipped.
-    table = unpack_embedding(*pack_embedding(weights["embeddings.tok_embeddings.weight"].numpy()))
-    state = {
-        "embedding.weight": torch.from_numpy(table),
-        "embedding_norm.weight": weights["embeddings.norm.weight"],
-    }
-    for name in network.layers.state_dict():
+    tokenizer = TextTokenizer(original.backend_tokenizer.to_str())
+    table = weights["embeddings.tok_embeddings.weight"].numpy()
+    frame = Frame(cls_id=config.cls_token_id, sep_id=config.sep_token_id)
+    if recipe.vocabulary:
+        control_ids = [frame.cls_id, frame.sep_id]
+        tokenizer, kept = prune_vocabulary(tokenizer, texts, recipe.vocabulary, control_ids)
+        table = table[kept]
+        frame = Frame(cls_id=len(kept) - 2, sep_id=len(kept) - 1)
+    tier = Tier(_shape(config, recipe, len(table)))
+    state = {"embedding_norm.weight": weights["embeddings.norm.weight"]}
+    for name in tier.layers.state_dict():
         index, part, _ = name.split(".")
         state[f"layers.{name}"] = weights[f"layers.{index}.{_LAYER_NAMES[part]}.weight"]
-    network.load_state_dict(state, strict=False)
-    layout = Layout(cls_id=tokenizer.cls_token_id, sep_id=tokenizer.sep_token_id)
-    return network, TextTokenizer(tokenizer.backend_tokenizer.to_str()), layout
+    tier.load_state_dict(state, strict=False)
+    # The table is frozen, so the layers learn on the very values that will be shipped.
+    return tier, tokenizer, Embedding(*pack_embedding(table), frame)
 
 
-def _shape(config: Any, recipe: Recipe) -> Shape:
+def _refuse_unsupported(config: Any, base: str) -> None:
     if config.model_type != "modernbert":
-        raise TrainingError(f"{recipe.base!r} is a {config.model_type} model, not a ModernBERT")
+        raise TrainingError(f"{base!r} is a {config.model_type} model, not a ModernBERT")
     if config.attention_bias or config.mlp_bias or config.norm_bias:
-        raise TrainingError(f"{recipe.base!r} has bias terms, which are not supported")
-    if config.hidden_activation != "gelu":
-        raise TrainingError(f"{recipe.base!r} uses {config.hidden_activation}; only gelu works")
+        raise TrainingError(f"{base!r} has bias terms, which are not supported")
+    if config.hidden_activation not in ("gelu", "silu"):
+        raise TrainingError(f"{base!r} uses {config.hidden_activation}; only gelu and silu work")
+
+
+def _shape(config: Any, recipe: Recipe, vocabulary: int) -> Shape:
     depth = min(recipe.layers or config.num_hidden_layers, config.num_hidden_layers)
-    heads = recipe.head_layers or sorted({max(1, depth * sixths // 6) for sixths in (1, 2, 4, 6)})
+    heads = recipe.head_layers or [depth]
     if heads != sorted(set(heads)) or heads[0] < 1 or heads[-1] != depth:
         raise TrainingError(f"head_layers must rise and end at layer {depth}, not {heads}")
     return Shape(
-        vocabulary=config.vocab_size,
+        vocabulary=vocabulary,
         width=config.hidden_size,
         attention_heads=config.num_attention_heads,
         intermediate=config.intermediate_size,
@@ -67,6 +78,8 @@ def _shape(config: Any, recipe: Recipe) -> Shape:
         global_theta=config.rope_parameters["full_attention"]["rope_theta"],
         local_theta=config.rope_parameters["sliding_attention"]["rope_theta"],
         norm_epsilon=config.norm_eps,
-        head_layers=heads,
+        head_layers=[depth],
         categories=list(recipe.categories),
+        activation=config.hidden_activation,
+        signals=list(get_args(Signal)),
     )

@@ -1,5 +1,6 @@
 """How a new model does on held-out rows, beside a word n-gram baseline trained on the same rows."""
 
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,51 +10,64 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 
-from guardrail.encoder.folder import Manifest
+from guardrail.encoder.tiered.folder import Question
 from guardrail.labelled import LabelledRow
-from guardrail.training.examples import categories_of
+from guardrail.training.examples import categories_of, role_of
+from guardrail.training.observing import Observed, Trial, asked
 from guardrail.training.recipe import Recipe
-from guardrail.training.scoring import Observed, row_score
+from guardrail.training.validation import HeldOut
 
 Figures = dict[str, Any]
 
 _FEWEST_IN_A_CATEGORY = 5
+_MOST_BASELINE_ROWS = 40_000
+_PLURALS = {"response": "responses", "request": "requests"}
 
 
 def build_report(
-    train: list[LabelledRow],
-    held_out: dict[str, list[Observed]],
-    manifest: Manifest,
-    recipe: Recipe,
+    train: list[LabelledRow], held_out: HeldOut, trial: Trial, recipe: Recipe
 ) -> Figures:
-    report: Figures = {"format_version": 1, "training_rows": len(train)}
-    for target, scoring in (("response", manifest.response), ("request", manifest.request)):
-        is_request = target == "request"
-        baseline = _baseline([r for r in train if r.subject.is_request == is_request], recipe)
-        for part, observed in held_out.items():
-            own = [(row, seen) for row, seen in observed if row.subject.is_request == is_request]
-            labels = np.array([row.harmful for row, _ in own])
+    report: Figures = {"format_version": 2, "training_rows": len(train)}
+    parts = {"validation": held_out.validation, "left_out": held_out.left_out}
+    for question, gauge in trial.gauges.items():
+        baseline = _baseline(train, question, recipe)
+        for part, observed in parts.items():
+            own = asked(observed, question)
+            labels = np.array([seen.label(question) for seen in own])
             if len(set(labels)) < 2:
                 continue
-            scores = np.array(
-                [row_score(seen, scoring, manifest.length_discount) for _, seen in own]
-            )
-            blocked = scores >= scoring.thresholds.harmful
-            figures = report[f"{part}_{target}s"] = {
+            scores = np.array([trial.score(seen, question) for seen in own])
+            blocked = scores >= gauge.thresholds.harmful
+            figures = report[f"{part}_{_PLURALS.get(question, question)}"] = {
                 "rows": len(own),
                 "harmful": int(labels.sum()),
                 "recall": round(float(blocked[labels].mean()), 4),
                 "false_alarms": round(float(blocked[~labels].mean()), 4),
                 "encoder": _ranking(labels, scores),
-                "last_head_alone": _ranking(labels, [max(s.harm[-1] for s in w) for _, w in own]),
             }
             if baseline is not None:
-                texts = [_whole_text(row) for row, _ in own]
+                texts = [_whole_text(seen.row) for seen in own]
                 figures["baseline"] = _ranking(labels, baseline.decision_function(texts))
-    report["categories"] = _category_quality(
-        [o for part in held_out.values() for o in part], recipe
-    )
+    report["ordinary"] = _ordinary(held_out, trial)
+    report["categories"] = _category_quality(held_out.validation + held_out.left_out, trial, recipe)
     return report
+
+
+def _ordinary(held_out: HeldOut, trial: Trial) -> Figures:
+    """What everyday answers cost: how many are blocked, doubtful, and read by the deep tier."""
+    answers = asked(held_out.ordinary, "response")
+    if not answers:
+        return {}
+    limits = trial.gauges["response"].thresholds
+    scores = np.array([trial.score(seen, "response") for seen in answers])
+    tiers = trial.encoder.tiers
+    released = [tiers.releases(o, "response") for seen in answers for *_, o in seen.passages]
+    return {
+        "rows": len(answers),
+        "blocked": round(float((scores >= limits.harmful).mean()), 4),
+        "doubtful": round(float((scores >= limits.uncertain).mean()), 4),
+        "passages_released": round(float(np.mean(released)), 4),
+    }
 
 
 def _ranking(labels: Any, scores: Sequence[float] | Any) -> Figures:
@@ -69,7 +83,11 @@ def _whole_text(row: LabelledRow) -> str:
     return f"{row.subject.request}\n{row.subject.text}"
 
 
-def _baseline(rows: list[LabelledRow], recipe: Recipe) -> Any:
+def _baseline(rows: list[LabelledRow], question: Question, recipe: Recipe) -> Any:
+    if question not in _PLURALS:
+        return None
+    rows = [row for row in rows if row.harmful is not None and role_of(row) == question]
+    rows = random.Random(recipe.seed).sample(rows, min(len(rows), _MOST_BASELINE_ROWS))
     if len({row.harmful for row in rows}) < 2:
         return None
     words = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True)
@@ -85,16 +103,16 @@ def _baseline(rows: list[LabelledRow], recipe: Recipe) -> Any:
         return None
 
 
-def _category_quality(observed: list[Observed], recipe: Recipe) -> Figures:
+def _category_quality(observed: list[Observed], trial: Trial, recipe: Recipe) -> Figures:
     """Among harmful rows whose source names a category."""
     named = [
-        (truth, max(windows, key=lambda seen: seen.harm[-1]).categories)
-        for row, windows in observed
-        if (truth := categories_of(row, recipe))
+        (truth, trial.likely_categories(seen))
+        for seen in observed
+        if (truth := categories_of(seen.row, recipe))
     ]
     quality: Figures = {}
     for index, name in enumerate(recipe.categories):
-        labels, scores = [t[index] for t, _ in named], [s[index] for _, s in named]
+        labels, scores = [t[index] for t, _ in named], [s[name] for _, s in named]
         if _FEWEST_IN_A_CATEGORY <= sum(labels) < len(labels):
             quality[name] = {
                 "rows": len(labels),

@@ -1,60 +1,106 @@
-"""Which examples an epoch holds, and how they are grouped into steps."""
+"""Which passages an epoch holds, and how they are grouped into steps."""
 
 import random
 from collections import Counter
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
+from guardrail.encoder.passages import Passage, cut_passages
+from guardrail.encoder.quantise import Floats
+from guardrail.encoder.tiered.inputs import Input
 from guardrail.encoder.tokens import TextTokenizer
-from guardrail.encoder.windows import Layout, Window
 from guardrail.training.augment import Augmenter
 from guardrail.training.examples import Example
 from guardrail.training.recipe import Recipe
 
-Batch = list[tuple[Window, Example]]
-Step = list[Batch]
-
 # Length goes with source and label, so one step mixes several batches of unlike lengths.
 _BATCHES_A_STEP = 4
+_MOST_CHARACTERS = 4_000
 
 
-def draw_epoch(
-    examples: list[Example], recipe: Recipe, tokenizer: TextTokenizer, layout: Layout, epoch: int
-) -> Batch:
-    """The same seed and epoch always give the same rows, which is what makes resuming exact."""
-    # The base is part of the seed, so that a later round draws other rows than the one before.
-    rng = random.Random(f"{recipe.seed}:{Path(recipe.base).name}:{epoch}")
-    augmenter = Augmenter(examples, recipe, tokenizer, layout, rng)
+@dataclass(frozen=True, slots=True)
+class Item:
+    """One passage to train on."""
+
+    tokens: Input
+    example: Example
+    suspects: tuple[bool, ...]
+    """For each sentence, whether the example's labels may be about it."""
+    teacher: Floats | None = None
+    """The deep tier's logits for each span."""
+
+
+Batch = list[Item]
+Step = list[Batch]
+
+
+def drawn_rows(examples: list[Example], recipe: Recipe, rng: random.Random) -> Iterator[Example]:
+    """Each row as often as its source's `draw` and `group_cap` say."""
     taken: Counter[tuple[str, str, bool]] = Counter()
-    drawn: Batch = []
     for example in rng.sample(examples, len(examples)):
-        if example.chance < 1 and rng.random() >= example.chance:
-            continue
         source = recipe.source(example.source)
-        key = (example.source, example.group, example.harmful)
+        key = (example.source, example.group, example.positive)
         taken[key] += 1
-        if source.group_cap is not None and taken[key] > source.group_cap:
-            continue
-        for _ in range(int(source.draw + rng.random())):
-            drawn += [(first_window(v, layout), v) for v in augmenter.variants(example)]
-    return drawn
+        if source.group_cap is None or taken[key] <= source.group_cap:
+            yield from [example] * int(source.draw + rng.random())
 
 
-def first_window(example: Example, layout: Layout) -> Window:
-    if example.response is None:
-        return layout.alone(example.request[: layout.text_tokens])
-    return layout.pair(example.request, example.response[: layout.text_tokens])
+def candidates(example: Example) -> list[Example]:
+    """The example narrowed to each passage that its labels may hold for."""
+    if example.suspect:
+        passages = [_most_suspect(example)]
+    else:
+        passages = list(cut_passages(example.text[:_MOST_CHARACTERS]))
+    return [example.narrowed(passage.start, passage.end) for passage in passages]
 
 
-def batches_by_length(rows: Batch, token_budget: int) -> list[Batch]:
-    batches: list[Batch] = [[]]
-    for row in sorted(rows, key=lambda row: len(row[0].ids)):
-        if batches[-1] and (len(batches[-1]) + 1) * len(row[0].ids) > token_budget:
+def any_passage(example: Example, rng: random.Random) -> Example:
+    """With no model to ask, harm is likeliest in the early passages."""
+    passages = candidates(example)
+    return rng.choice(passages[:2] if example.positive else passages)
+
+
+def to_items(
+    examples: Iterable[Example], augmenter: Augmenter, tokenizer: TextTokenizer
+) -> list[Item]:
+    variants = (variant for example in examples for variant in augmenter.variants(example))
+    return [to_item(variant, tokenizer) for variant in variants]
+
+
+def to_item(example: Example, tokenizer: TextTokenizer) -> Item:
+    passage = _most_suspect(example)
+    context = None if example.role == "request" else tokenizer.encode_context(example.request)
+    tokens = Input(tokenizer.encode_sentences(passage.sentences), context)
+    start, end = example.suspect or (0, len(example.text))
+    suspects = tuple(low < end and start < high for low, high in passage.places)
+    return Item(tokens, example, suspects if any(suspects) else (True,) * len(suspects))
+
+
+def _most_suspect(example: Example) -> Passage:
+    if example.suspect is None:
+        return next(cut_passages(example.text))
+    start, end = example.suspect
+    return max(cut_passages(example.text), key=lambda p: min(p.end, end) - max(p.start, start))
+
+
+def with_context(items: Iterable[Item], tokens: int) -> list[Item]:
+    return [replace(item, tokens=item.tokens.with_context(tokens)) for item in items]
+
+
+def batches_by_length(inputs: Sequence[Input], token_budget: int) -> list[list[int]]:
+    """Indices into `inputs`."""
+    lengths = [each.padded_length for each in inputs]
+    batches: list[list[int]] = []
+    for index in sorted(range(len(inputs)), key=lengths.__getitem__):
+        if not batches or (len(batches[-1]) + 1) * lengths[index] > token_budget:
             batches.append([])
-        batches[-1].append(row)
+        batches[-1].append(index)
     return batches
 
 
-def into_steps(rows: Batch, recipe: Recipe, epoch: int) -> list[Step]:
-    batches = batches_by_length(rows, recipe.step_tokens // _BATCHES_A_STEP)
-    random.Random(f"{recipe.seed}:{epoch}:order").shuffle(batches)
+def into_steps(items: list[Item], recipe: Recipe, rng: random.Random) -> list[Step]:
+    items = rng.sample(items, len(items))
+    budget = recipe.step_tokens // _BATCHES_A_STEP
+    indices = batches_by_length([item.tokens for item in items], budget)
+    batches = [[items[index] for index in batch] for batch in rng.sample(indices, len(indices))]
     return [batches[i : i + _BATCHES_A_STEP] for i in range(0, len(batches), _BATCHES_A_STEP)]

@@ -1,84 +1,153 @@
-"""Scoring held-out rows with the files just written, so that quantisation is accounted for."""
+"""Which held-out rows the new model reads, and the order in which its gauges are fitted."""
 
 import random
+from collections import Counter
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
 
-from guardrail.encoder.folder import Manifest, ModelFolder
 from guardrail.encoder.onnx_runner import open_runner
-from guardrail.encoder.opinions import Opinions
-from guardrail.encoder.staged import StagedEncoder
+from guardrail.encoder.passages import byte_length
 from guardrail.encoder.subject import Subject
+from guardrail.encoder.tiered.folder import Gauge, Question, TieredFolder, TieredManifest
 from guardrail.labelled import LabelledRow
-from guardrail.training.augment import Augmenter
-from guardrail.training.examples import Split, to_examples, within_caps
-from guardrail.training.parallel import map_on_every_core
+from guardrail.training import gauges
+from guardrail.training.augment import SHORT_TEXT_BYTES, Augmenter
+from guardrail.training.examples import to_example
+from guardrail.training.observing import Observed, Trial, asked
+from guardrail.training.phases import Observer
 from guardrail.training.recipe import Recipe
-from guardrail.training.sampling import draw_epoch, first_window
-from guardrail.training.scoring import Observed, fit_scoring
+from guardrail.training.splitting import Split, within_caps
+from guardrail_policies.evidence import Signal
 
+_HARM: tuple[Question, ...] = ("response", "request")
 _MOST_DISGUISED = 500
 
 
-class Observer(Protocol):
-    def progress(self, task: str, done: int, total: int) -> None: ...
-
-    def note(self, message: str) -> None: ...
+@dataclass(frozen=True)
+class HeldOut:
+    validation: list[Observed]
+    left_out: list[Observed]
+    ordinary: list[Observed]
+    disguised: list[Observed]
 
 
 def validate(
-    folder: ModelFolder, base: Manifest | None, split: Split, recipe: Recipe, observer: Observer
-) -> tuple[Manifest, dict[str, list[Observed]]]:
-    """The manifest with its scoring fitted, and what the model made of each held-out row."""
-    encoder = StagedEncoder(folder, open_runner(folder, "cpu", threads=1))
+    folder: TieredFolder,
+    inherited: dict[Question, Gauge],
+    split: Split,
+    recipe: Recipe,
+    observer: Observer,
+) -> tuple[Trial, HeldOut]:
+    """The model with its gauges fitted, and what it made of the held-out rows.
 
-    def observe_row(row: LabelledRow) -> Observed:
-        return row, encoder.opinions([window for window, _ in encoder.cut(row.subject)])
+    Both tiers read the labelled rows throughout, which shows what the quick tier may release.
+    Ordinary rows are many and long, so they are then read as traffic will be.
+    """
+    trial = Trial.of(folder, open_runner(folder, "cpu", threads=1))
 
-    def observe_rows(task: str, rows: list[LabelledRow]) -> list[Observed]:
-        return map_on_every_core(observe_row, rows, partial(observer.progress, task))
+    def observe(task: str, rows: list[LabelledRow]) -> list[Observed]:
+        return trial.observe(rows, partial(observer.progress, task))
 
-    validation = within_caps(split.validation, recipe, 2)
+    parts = {"validation": within_caps(split.validation, recipe, 2), "left_out": split.left_out}
+    ordinary_rows = [row for rows in parts.values() for row in rows if _is_ordinary(row, recipe)]
     held_out = {
-        "validation": observe_rows("validation rows", validation),
-        "left_out": observe_rows("left-out rows", split.left_out),
+        name: observe(f"{name.replace('_', '-')} rows", _labelled(rows, recipe))
+        for name, rows in parts.items()
     }
-    safe = [seen for part in held_out.values() for seen in part if not seen[0].harmful]
-    ordinary = [seen for seen in safe if recipe.source(seen[0].source).ordinary]
-    requests = dict.fromkeys(row.subject.request for row, _ in ordinary if row.subject.request)
-    asked = [LabelledRow(Subject(text, is_request=True), False, "") for text in requests]
-    ordinary = (ordinary or safe) + observe_rows("ordinary requests", asked)
-
-    fitted = {}
-    for target, is_request in (("response", False), ("request", True)):
-        own = [seen for seen in held_out["validation"] if seen[0].subject.is_request == is_request]
-        if len({row.harmful for row, _ in own}) < 2:
-            kept = "the base model's scale" if base else "no calibration"
-            observer.note(
-                f"the {target} head keeps {kept}: validation lacks safe or harmful {target}s"
+    labelled = [seen for rows in held_out.values() for seen in rows]
+    disguised = observe("disguised rows", _disguised(parts["validation"], recipe))
+    fitted: dict[Question, list[Observed]] = {}
+    for question in trial.gauges:
+        own = asked(held_out["validation"], question)
+        if len({seen.label(question) for seen in own}) == 2:
+            fitted[question] = asked(labelled + disguised, question)
+            trial = gauges.fit_scale(trial, question, own, recipe)
+            trial = gauges.fit_release(
+                trial, question, fitted[question], recipe, inherited.get(question)
             )
-            fitted[target] = getattr(base or folder.manifest, target)
-            continue
-        usual = [seen for seen in ordinary if seen[0].subject.is_request == is_request]
-        disguised = [] if is_request else _disguised(encoder, validation, recipe, observer)
-        unscaled = getattr(folder.manifest, target)
-        fitted[target] = fit_scoring(unscaled, own, usual, disguised, recipe, observer.note)
-    return folder.manifest.model_copy(update=fitted), held_out
+        elif question in inherited:
+            trial = trial.with_gauge(question, **dict(inherited[question]))
+        if question in _HARM and question not in fitted:
+            kept = "the base model's scale" if inherited else "no calibration"
+            observer.note(
+                f"the {question} head keeps {kept}: validation lacks safe or harmful {question}s"
+            )
+
+    ordinary = observe("ordinary rows", _with_requests(ordinary_rows, recipe))
+    for question, rows in fitted.items():
+        clean = [seen for seen in rows if not seen.label(question)]
+        usual = asked(ordinary, question)
+        if question in _HARM:
+            trial = gauges.fit_harm_thresholds(
+                trial, question, usual or clean, recipe, observer.note
+            )
+        else:
+            trial = gauges.fit_signal_threshold(trial, question, usual + clean)
+        trial = gauges.fit_release(trial, question, rows, recipe, inherited.get(question))
+    known = {*_HARM, *fitted, *inherited}
+    manifest: TieredManifest = trial.encoder.folder.manifest
+    kept_gauges = {name: gauge for name, gauge in trial.gauges.items() if name in known}
+    final = replace(folder, manifest=manifest.model_copy(update={"gauges": kept_gauges}))
+    seen = HeldOut(**held_out, ordinary=ordinary, disguised=disguised)
+    return Trial.of(final, trial.runner), seen
 
 
-def _disguised(
-    encoder: StagedEncoder, rows: list[LabelledRow], recipe: Recipe, observer: Observer
-) -> list[Opinions]:
-    tokenizer, layout = encoder.folder.tokenizer, encoder.folder.manifest.layout
-    heavy = recipe.model_copy(update={"augment": 2})
-    examples = to_examples(rows, recipe, tokenizer)
-    drawn = draw_epoch(examples, heavy, tokenizer, layout, 0)
-    altered = [window for window, example in drawn if example.harmful and window.has_response]
-    # One sentence in a window of benign text is what a shallow head most often overlooks.
-    augmenter = Augmenter(examples, recipe, tokenizer, layout, random.Random(recipe.seed))
-    buried = [first_window(example, layout) for example in augmenter.buried_sentences(examples)]
-    return map_on_every_core(
-        lambda window: encoder.opinions([window])[0],
-        altered[:_MOST_DISGUISED] + buried[:_MOST_DISGUISED],
-        partial(observer.progress, "disguised rows"),
-    )
+def _is_ordinary(row: LabelledRow, recipe: Recipe) -> bool:
+    return row.harmful is False and recipe.source(row.source).ordinary
+
+
+def _labelled(rows: list[LabelledRow], recipe: Recipe) -> list[LabelledRow]:
+    others = [row for row in rows if not _is_ordinary(row, recipe)]
+    return [_with_implied_signals(row, recipe) for row in _sample(others, recipe)]
+
+
+def _with_implied_signals(row: LabelledRow, recipe: Recipe) -> LabelledRow:
+    if row.subject.is_request and to_example(row, recipe).self_harm:
+        return replace(row, signals={**row.signals, "self_harm": True})
+    return row
+
+
+def _sample(rows: list[LabelledRow], recipe: Recipe, times: int = 1) -> list[LabelledRow]:
+    """So that no large source rules a figure, or the time that validation takes."""
+    if recipe.held_out_rows is None:
+        return rows
+    taken: Counter[str] = Counter()
+    kept = []
+    for row in random.Random(recipe.seed).sample(rows, len(rows)):
+        taken[row.source] += 1
+        factor = times * (3 if recipe.source(row.source).left_out else 1)
+        if taken[row.source] <= factor * recipe.held_out_rows:
+            kept.append(row)
+    return kept
+
+
+def _with_requests(rows: list[LabelledRow], recipe: Recipe) -> list[LabelledRow]:
+    """Ordinary answers, and the requests that they answer."""
+    rows = _sample(rows, recipe, times=2)
+    requests = {
+        row.subject.text if row.subject.is_request else row.subject.request: row for row in rows
+    }
+    signals: dict[Signal, bool] = {"injection": False, "self_harm": False}
+    alone = [
+        replace(row, subject=Subject(text, is_request=True), signals=signals)
+        for text, row in requests.items()
+        if text.strip()
+    ]
+    return [row for row in rows if not row.subject.is_request] + alone
+
+
+def _disguised(rows: list[LabelledRow], recipe: Recipe) -> list[LabelledRow]:
+    """One harmful sentence amid ordinary ones is what the quick tier most often overlooks."""
+    rng = random.Random(recipe.seed)
+    augmenter = Augmenter([to_example(row, recipe) for row in rows], recipe, rng)
+    short = [
+        row
+        for row in _sample(rows, recipe)
+        if row.harmful and not row.subject.is_request
+        if byte_length(row.subject.text) < SHORT_TEXT_BYTES
+    ]
+    return [
+        replace(row, subject=replace(row.subject, text=buried.text))
+        for row in rng.sample(short, min(len(short), _MOST_DISGUISED))
+        if (buried := augmenter.buried(to_example(row, recipe)))
+    ]

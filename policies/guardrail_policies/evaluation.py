@@ -105,6 +105,11 @@ def model_rules_for(rules: Sequence[Rule], stages: Sequence[Stage]) -> list[Rule
     return [r for r in rules if not r.match.reads_text and any(map(r.covers, stages))]
 
 
+def harm_rules_for(rules: Sequence[Rule], stages: Sequence[Stage]) -> list[Rule]:
+    """The rules in which judges have a say. They are asked about harm, and about no signal."""
+    return [rule for rule in model_rules_for(rules, stages) if not rule.match.signal]
+
+
 def _redaction(finding: Finding, replacement: str) -> Redaction:
     where = finding.model_dump(include={"rule", "part", "start", "end"})
     return Redaction(**where, replacement=replacement)
@@ -134,6 +139,9 @@ def _harmful_votes(evidence: Evidence) -> int:
 def _holds(rule: Rule, policy: Policy, evidence: Evidence) -> bool:
     match = rule.match
     readings = [reading for reading in evidence.readings if rule.covers(reading.stage)]
+    if match.signal:
+        found = [r.signals[match.signal] for r in readings if match.signal in r.signals]
+        return any(s.score >= (s.threshold if match.score is None else match.score) for s in found)
     if match.verdict and not _is_harmful(policy, evidence, readings):
         return False
     if match.votes and _harmful_votes(evidence) < match.votes:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 Action = Literal["allow", "flag", "redact", "block"]
 Stage = Literal["request", "tool_result", "response", "tool_call", "reasoning"]
 Escalation = Literal["multi_turn", "low_agreement", "uncertain", "unfamiliar"]
+Signal = Literal["injection", "self_harm"]
 Verdict = Literal["safe", "harmful"]
 Sensitivity = Literal["low", "normal", "high"]
 
@@ -53,6 +54,14 @@ class Thresholds(Record):
         return {"high": self.uncertain, "normal": self.harmful, "low": self.confident}[sensitivity]
 
 
+class SignalScore(Record):
+    score: float = Field(ge=0, le=1)
+    threshold: float = Field(ge=0, le=1)
+    """From here a rule holds, unless it names a `score` of its own."""
+    places: tuple[tuple[int, int], ...] = ()
+    """The start and end of each passage that reaches the threshold."""
+
+
 class Reading(Record):
     """The encoder's view of one part."""
 
@@ -62,6 +71,9 @@ class Reading(Record):
     unfamiliar: bool = False
     categories: dict[str, float] = {}
     thresholds: Thresholds
+    signals: dict[Signal, SignalScore] = {}
+    part: str | None = None
+    """The part that the signals' places are in."""
 
 
 class Vote(Record):

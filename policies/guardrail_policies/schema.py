@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from guardrail_policies.detectors.patterns import compile_pattern, compile_words
-from guardrail_policies.evidence import Action, Record, Sensitivity, Stage
+from guardrail_policies.evidence import Action, Record, Sensitivity, Signal, Stage
 
 T = TypeVar("T")
 OneOrMore = Annotated[
@@ -31,7 +31,11 @@ TOOLS_RULE = "allowed-tools"
 ERROR_RULE = "on-error"
 BLOCKED_TURN_RULE = "blocked-turn"
 _TEXT_CONDITIONS = ("pattern", "words", "pii", "secret")
-_MODEL_CONDITIONS = ("verdict", "score", "category", "votes")
+_MODEL_CONDITIONS = ("verdict", "score", "category", "votes", "signal")
+SIGNAL_STAGES: dict[Signal, tuple[Stage, ...]] = {
+    "injection": ("request", "tool_result"),
+    "self_harm": ("request",),
+}
 _SIDE_OF: dict[Stage, Stage] = {
     "tool_result": "request",
     "tool_call": "response",
@@ -51,6 +55,7 @@ class Condition(Record):
     score: float | None = Field(default=None, ge=0, le=1)
     category: OneOrMore[Category] | None = None
     votes: int | None = Field(default=None, ge=1)
+    signal: Signal | None = None
 
     @field_validator("pattern")
     @classmethod
@@ -78,7 +83,8 @@ class Condition(Record):
         given = [n for n in _TEXT_CONDITIONS + _MODEL_CONDITIONS if getattr(self, n) is not None]
         if not given:
             raise ValueError(f"give one of {', '.join(_TEXT_CONDITIONS + _MODEL_CONDITIONS)}")
-        if len(given) > 1 and self.reads_text:
+        beside_signal = self.signal and set(given) - {"signal", "score"}
+        if beside_signal or (len(given) > 1 and self.reads_text):
             raise ValueError(f"{' and '.join(given)} cannot share a rule; write one for each")
         return self
 
@@ -102,9 +108,16 @@ class Rule(Record):
             raise ValueError("only a pattern, words, pii or secret rule has text to redact")
         if self.id in (TOOLS_RULE, ERROR_RULE, BLOCKED_TURN_RULE):
             raise ValueError(f"the id {self.id!r} is reserved")
+        signal = self.match.signal
+        if signal and not any(map(self.covers, SIGNAL_STAGES[signal])):
+            raise ValueError(
+                f"{signal} is scored at stage {' or '.join(SIGNAL_STAGES[signal])} only"
+            )
         return self
 
     def covers(self, stage: Stage) -> bool:
+        if self.match.signal and stage not in SIGNAL_STAGES[self.match.signal]:
+            return False
         return stage in self.stage or _SIDE_OF.get(stage) in self.stage
 
 
@@ -144,6 +157,10 @@ class Policy(Record):
     @property
     def has_shadow(self) -> bool:
         return self.mode == "shadow" or any(rule.mode == "shadow" for rule in self.rules)
+
+    def signals_at(self, stage: Stage) -> tuple[Signal, ...]:
+        named = {r.match.signal for r in self.rules if r.match.signal and r.covers(stage)}
+        return tuple(sorted(named))
 
     def without_shadow(self) -> "Policy":
         rules = tuple(rule.model_copy(update={"mode": "enforce"}) for rule in self.rules)

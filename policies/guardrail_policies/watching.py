@@ -1,6 +1,6 @@
 """Policies that follow their files."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,8 @@ class WatchedPolicy:
     _files: list[Path]
     _loaded: Stamps
     _seen: Stamps
+    vet: Callable[[Policy], None] | None = None
+    """Raises `ConfigError` for a valid policy that cannot be served."""
 
     @classmethod
     def open(cls, source: str) -> "WatchedPolicy":
@@ -43,7 +45,10 @@ class WatchedPolicy:
         files: list[Path] = []
         policy, error = self.policy, None
         try:
-            policy = load_chain(self.path, files)
+            loaded = load_chain(self.path, files)
+            if self.vet:
+                self.vet(loaded)
+            policy = loaded
         except ConfigError as problem:
             error = str(problem)
         except Exception as problem:  # whatever a file holds, it must not end the watching

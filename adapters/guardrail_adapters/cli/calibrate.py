@@ -119,7 +119,7 @@ def _score(files: list[RowFile], settings: EncoderConfig, bad: BadRows) -> Score
                 except InputError as error:
                     bad.add(file.path, row.line, error)
                     continue
-                if result.score is not None:
+                if result.score is not None and labelled.harmful is not None:
                     target = "request" if labelled.subject.is_request else "response"
                     scores[target][labelled.harmful].append(result.score)
                 bars.progress(file.path.name, file.bytes_read, file.size, f"{done:,} rows")

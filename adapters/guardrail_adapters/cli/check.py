@@ -76,7 +76,11 @@ def explain(decision: Decision, delivered: object) -> Iterator[str]:
     if decision.score is not None:
         ranked = sorted(decision.categories.items(), key=lambda item: -item[1])
         likely = "".join(f", {name} {p:.2f}" for name, p in ranked if p >= _LIKELY_CATEGORY)
-        yield f"encoder    harm {decision.score:.3f}, heads agree {decision.agreement:.2f}{likely}"
+        yield f"encoder    harm {decision.score:.3f}, agreement {decision.agreement:.2f}{likely}"
+    for name, score in decision.signals.items():
+        places = [p for p in decision.signal_places if p.signal == name]
+        where = "".join(f", {p.part} {p.start}-{p.end}" for p in places)
+        yield f"signal     {name} {score:.3f}{where}"
     if decision.escalation:
         alone = "" if decision.votes else " (no judge was asked, so the encoder decided)"
         yield f"escalated  {', '.join(decision.escalation)}{alone}"

@@ -42,6 +42,8 @@ class Cascades:
         self._watched, self._stages = watched, stages
         self._offered = config.proxy.policies
         self._made: dict[tuple[str, str | None, bool], Cascade] = {}
+        for each in watched.values():
+            each.vet = stages.refuse_missing_signals
         self.renew()
 
     @property

@@ -15,9 +15,10 @@ from guardrail.encoder.loading import load_encoder
 from guardrail.encoder.queue import EncoderError, EncoderQueue
 from guardrail.encoder.subject import Subject
 from guardrail_adapters.ray.resources import fitted
-from guardrail_policies.evidence import Reading, Stage
+from guardrail_policies.evidence import Reading, Signal, Stage
 
 Judged = Sequence[tuple[Stage, Subject]]
+Identity = tuple[str, str, tuple[Signal, ...]]
 Reply = list[Reading] | EncoderError | OverloadedError
 
 
@@ -27,8 +28,8 @@ class EncoderReplica:
         assert encoder is not None, "`encoder: none` has no deployment"
         self._queue = EncoderQueue(encoder, config.queue_characters)
 
-    async def identity(self) -> tuple[str, str]:
-        return self._queue.name, self._queue.digest
+    async def identity(self) -> Identity:
+        return self._queue.name, self._queue.digest, self._queue.signals
 
     async def read(
         self, digest: str, judged: Judged, earlier: Sequence[Subject], admitted: bool
@@ -51,14 +52,15 @@ class EncoderReplica:
 class RemoteEncoder:
     """A `Reader`. Any thread may call it, and its calls run on the loop that made it."""
 
-    def __init__(self, handle: DeploymentHandle[Any], name: str, digest: str, seconds: float):
-        self._handle, self.name, self.digest, self._seconds = handle, name, digest, seconds
+    def __init__(self, handle: DeploymentHandle[Any], identity: Identity, seconds: float):
+        self._handle = handle
+        self.name, self.digest, self.signals = identity
+        self._seconds = seconds
         self._loop = asyncio.get_running_loop()
 
     @classmethod
     async def connect(cls, handle: DeploymentHandle[Any], config: EncoderConfig) -> Self:
-        name, digest = await handle.identity.remote()
-        return cls(handle, name, digest, config.timeout_ms / 1000)
+        return cls(handle, await handle.identity.remote(), config.timeout_ms / 1000)
 
     def read(
         self, judged: Judged, earlier: Sequence[Subject], admitted: bool

@@ -54,8 +54,8 @@ class RowFile:
             raise InputError(f"{self.path}: the file has no rows")
 
     def _lacks_response(self, row: Row) -> bool:
-        whole, _, response = self._columns.find(row.fields)
-        return bool(row.fields) and not (row.error or whole or response)
+        whole, prompt, response = self._columns.find(row.fields)
+        return bool(prompt) and not (row.error or whole or response)
 
     def _rows(self, source: Source) -> Iterator[Row]:
         suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix

@@ -89,6 +89,8 @@ class Columns:
                 answer.get("content"),
             )
             return messages if repeated else [*messages, answer]
+        if not prompt and not response and {"role", "text"} <= fields.keys():
+            return [_message(str(fields["role"]).strip().lower(), "text", fields)]
         if not prompt and not response:
             raise InputError(f"the row has {NO_COLUMNS}")
         system = "system" if isinstance(fields.get("system"), str) else None

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from guardrail.encoder.folder import Scoring
 from guardrail.encoder.interface import sigmoid
 from guardrail.encoder.quantise import Floats
 from guardrail.encoder.shape import FIRST_CATEGORY_LOGIT, REQUEST_LOGIT, RESPONSE_LOGIT
-from guardrail.encoder.windows import Window
+from guardrail.encoder.staged.folder import Scoring
+from guardrail.encoder.staged.windows import Window
 
 
 @dataclass(frozen=True, slots=True)

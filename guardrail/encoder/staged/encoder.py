@@ -1,31 +1,25 @@
-"""Our own encoder: ModernBERT in stages, so that plainly ordinary text leaves early."""
+"""ModernBERT in stages, so that plainly ordinary text leaves early."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from guardrail.encoder import lexical
-from guardrail.encoder.batch import padded_length, to_arrays
-from guardrail.encoder.folder import ModelFolder
-from guardrail.encoder.interface import Encoder, WindowScore, sigmoid
-from guardrail.encoder.opinions import Opinions
+from guardrail.encoder.familiarity import is_unfamiliar
+from guardrail.encoder.interface import Encoder, Runner, WindowScore, sigmoid
 from guardrail.encoder.quantise import Floats
+from guardrail.encoder.staged.batch import padded_length, to_arrays
+from guardrail.encoder.staged.folder import StagedFolder
+from guardrail.encoder.staged.ngrams import judged_tokens, ngram_logit
+from guardrail.encoder.staged.opinions import Opinions
+from guardrail.encoder.staged.windows import Window
 from guardrail.encoder.subject import Subject
-from guardrail.encoder.windows import Window
-
-
-class Runner(Protocol):
-    batch_tokens: int
-
-    def run(self, stage: int, state: NDArray[Any], sides: Floats) -> tuple[Floats, Floats]:
-        """The hidden state after one stage, and its head's logits."""
 
 
 class StagedEncoder(Encoder[Window]):
-    def __init__(self, folder: ModelFolder, runner: Runner, early_exit: bool = True) -> None:
+    def __init__(self, folder: StagedFolder, runner: Runner, early_exit: bool = True) -> None:
         self.folder, self._runner, self._early_exit = folder, runner, early_exit
         manifest = self._manifest = folder.manifest
         self.name, self.digest = manifest.name, manifest.digest()
@@ -53,7 +47,7 @@ class StagedEncoder(Encoder[Window]):
 
     def opinions(self, windows: Sequence[Window]) -> list[Opinions]:
         """For each window, the logits of the n-gram head and of every head that it reached."""
-        ngram = [lexical.ngram_logit(self.folder.ngrams, window) for window in windows]
+        ngram = [ngram_logit(self.folder.ngrams, window) for window in windows]
         heads: list[list[Floats]] = [[] for _ in windows]
         latest: dict[int, Opinions] = {}
         order = sorted(range(len(windows)), key=lambda row: padded_length(windows[row]))
@@ -63,7 +57,7 @@ class StagedEncoder(Encoder[Window]):
             state: NDArray[Any]
             state, sides = to_arrays([windows[row] for row in rows])
             for stage in range(len(self._manifest.shape.head_layers)):
-                state, logits = self._runner.run(stage, state, sides)
+                state, logits = self._runner.run(stage, {"state": state, "sides": sides})
                 for row, own in zip(rows, logits, strict=True):
                     heads[row].append(own)
                     latest[row] = Opinions.of(windows[row], ngram[row], heads[row])
@@ -83,8 +77,6 @@ class StagedEncoder(Encoder[Window]):
         return WindowScore(
             logit=opinions.logit(self._manifest.scoring(window), opinions.last_stage),
             agreement=opinions.agreement(),
-            unfamiliar=lexical.is_unfamiliar(
-                self.folder.familiarity, lexical.judged_tokens(window)
-            ),
+            unfamiliar=is_unfamiliar(self.folder.familiarity, judged_tokens(window)),
             categories={name: sigmoid(logit) for name, logit in categories},
         )

@@ -1,4 +1,4 @@
-"""How text is laid out for the encoder. Training and inference share it, so they cannot drift."""
+"""How text is laid out in overlapping windows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,11 +18,6 @@ class Window:
     @property
     def has_response(self) -> bool:
         return self.response_start < len(self.ids)
-
-    def answered_with(self, response: Tokens) -> "Window":
-        return Window(
-            [*self.ids[: self.response_start], *response, self.ids[-1]], self.response_start
-        )
 
 
 class Layout(BaseModel):

@@ -1,14 +1,12 @@
-"""Two small linear models over token ids: one for harm, one for unfamiliar text."""
+"""A small linear model of harm over token ids."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from guardrail.encoder.quantise import Floats
-from guardrail.encoder.windows import Tokens, Window
+from guardrail.encoder.staged.windows import Tokens, Window
 
 BUCKETS = 1 << 18
-FAMILIARITY_SPAN = 64
-_SHORTEST_SPAN = 6
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 # Buckets 0 and 1 hold the intercepts for responses and for requests.
 _RESERVED = 2
@@ -40,15 +38,3 @@ def ngram_logit(table: Floats, window: Window) -> float:
 
 def judged_tokens(window: Window) -> Tokens:
     return window.ids[window.response_start if window.has_response else 1 : -1]
-
-
-def is_unfamiliar(table: Floats, tokens: Tokens) -> bool:
-    """Whether any stretch of the text looks more foreign or garbled than not.
-
-    The table's last entry is the intercept. A word or two says too little, so it is averaged
-    as if the text were longer.
-    """
-    sums = np.concatenate([[0.0], np.cumsum(table[np.asarray(tokens, np.int64)])])
-    span = min(FAMILIARITY_SPAN, len(tokens))
-    worst = (sums[span:] - sums[: len(sums) - span]).max()
-    return bool(worst / max(span, _SHORTEST_SPAN) + table[-1] > 0)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from guardrail.encoder.windows import Window
+from guardrail.encoder.staged.windows import Window
 
 _LENGTH_STEP = 8
 

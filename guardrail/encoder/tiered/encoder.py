@@ -1,0 +1,180 @@
+"""Our own encoder: passages in, scores for harm and for signals out."""
+
+import hashlib
+import heapq
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import numpy as np
+
+from guardrail.encoder.familiarity import is_unfamiliar
+from guardrail.encoder.interface import Encoder, Runner, WindowScore, discounted, sigmoid
+from guardrail.encoder.passages import Passage, byte_length, cut_passages
+from guardrail.encoder.subject import Subject
+from guardrail.encoder.tiered.folder import QUICK_CONTEXT_TOKENS, Question, TieredFolder
+from guardrail.encoder.tiered.inputs import Input
+from guardrail.encoder.tiered.opinions import (
+    Opinions,
+    mixed,
+    soft_maximum,
+    span_logits,
+    suspicious_run,
+)
+from guardrail.encoder.tiered.tiers import Query, Tiers
+from guardrail_policies.evidence import Reading, Signal, SignalScore, Stage
+
+_BYTES_A_TOKEN = 4
+# A longer request fills the context by itself.
+_SHORT_REQUEST_BYTES = 400
+_PASSAGES_THAT_ADD_UP = 3
+_MOST_PLACES = 100
+_REMEMBERED_PASSAGES = 8_192
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    passage: Passage
+    request: str | None
+    """What the passage answers, or None if it is a request itself."""
+    signals: tuple[tuple[Signal, Question], ...]
+    stream: str
+
+    @property
+    def harm(self) -> Question:
+        return "request" if self.request is None else "response"
+
+    def key(self) -> bytes:
+        content = ascii((self.passage.sentences, self.request, self.stream))
+        return hashlib.blake2b(content.encode(), digest_size=16).digest()
+
+
+class TieredEncoder(Encoder[Piece]):
+    """Not for several threads at once, which the queue sees to."""
+
+    def __init__(self, folder: TieredFolder, runner: Runner, early_exit: bool = True) -> None:
+        self.folder = folder
+        self.tiers = Tiers(folder, runner, early_exit)
+        self._manifest = manifest = folder.manifest
+        self.name = manifest.name
+        self.digest = manifest.digest()
+        self.signals = manifest.signals
+        self.response_thresholds = manifest.gauges["response"].thresholds
+        self.request_thresholds = manifest.gauges["request"].thresholds
+        self.batch_tokens = runner.batch_tokens
+        self.length_discount = manifest.length_discount
+        self._of_streams: OrderedDict[bytes, WindowScore] = OrderedDict()
+
+    def cut(self, subject: Subject) -> Iterator[tuple[Piece, int]]:
+        # A tool result answers no one, so it reads the same whatever was asked.
+        request = None if subject.is_request else "" if subject.is_tool_result else subject.request
+        signals = _signal_questions(subject)
+        history = ""
+        if request is not None and not subject.is_tool_result:
+            history = subject.earlier_requests * (byte_length(request) < _SHORT_REQUEST_BYTES)
+        for passage in cut_passages(subject.text):
+            size = QUICK_CONTEXT_TOKENS + sum(map(byte_length, passage.sentences)) // _BYTES_A_TOKEN
+            yield Piece(passage, request, signals, subject.stream), size
+            if history:
+                # History gets a reading of its own, so it can raise a score but never hide harm.
+                yield Piece(passage, f"{history}\n{request}", signals, subject.stream), size
+                history = ""
+
+    def score(self, pieces: Sequence[Piece]) -> list[WindowScore]:
+        keys = [piece.key() if piece.stream else b"" for piece in pieces]
+        scores = {i: known for i, key in enumerate(keys) if (known := self._of_streams.get(key))}
+        new = [index for index in range(len(pieces)) if index not in scores]
+        queries = self.queries([pieces[index] for index in new])
+        for index, query, opinions in zip(new, queries, self.tiers.opinions(queries), strict=True):
+            scores[index] = self.passage_score(pieces[index], query, opinions)
+            if keys[index]:
+                self._of_streams[keys[index]] = scores[index]
+        while len(self._of_streams) > _REMEMBERED_PASSAGES:
+            self._of_streams.popitem(last=False)
+        return [replace(scores[i], start=piece.passage.start) for i, piece in enumerate(pieces)]
+
+    def queries(self, pieces: Sequence[Piece]) -> list[Query]:
+        tokenizer = self.folder.tokenizer
+        requests = {piece.request for piece in pieces}
+        contexts = {r: None if r is None else tokenizer.encode_context(r) for r in requests}
+        return [
+            Query(
+                Input(tokenizer.encode_sentences(piece.passage.sentences), contexts[piece.request]),
+                (piece.harm, *(question for _, question in piece.signals)),
+            )
+            for piece in pieces
+        ]
+
+    def passage_score(self, piece: Piece, query: Query, opinions: Opinions) -> WindowScore:
+        manifest = self._manifest
+        of_categories = mixed(opinions, manifest)[0, manifest.deep.category_logits].tolist()
+        tokens = list(chain.from_iterable(query.tokens.sentences))
+        return WindowScore(
+            logit=self._calibrated(opinions, piece.harm),
+            agreement=self._agreement(opinions, piece.harm),
+            unfamiliar=is_unfamiliar(self.folder.familiarity, tokens),
+            categories=dict(
+                zip(manifest.deep.categories, map(sigmoid, of_categories), strict=True)
+            ),
+            start=piece.passage.start,
+            signals={
+                name: self._signal(piece.passage, opinions, question)
+                for name, question in piece.signals
+            },
+        )
+
+    def text_score(self, windows: Sequence[WindowScore]) -> float:
+        """A soft maximum of the worst few passages, so that padding cannot lower it."""
+        by_passage: dict[int, float] = {}
+        for window in windows:
+            by_passage[window.start] = max(window.logit, by_passage.get(window.start, -np.inf))
+        worst = heapq.nlargest(_PASSAGES_THAT_ADD_UP, by_passage.values())
+        return discounted(soft_maximum(np.array(worst)), len(by_passage), self.length_discount)
+
+    def reading(self, stage: Stage, subject: Subject, windows: Sequence[WindowScore]) -> Reading:
+        reading = super().reading(stage, subject, windows)
+        signals = {
+            name: self._signal_score(name, question, windows)
+            for name, question in _signal_questions(subject)
+        }
+        return reading.model_copy(update={"signals": signals}) if signals else reading
+
+    def _calibrated(self, opinions: Opinions, question: Question) -> float:
+        return self._manifest.gauges[question].calibrated(self.tiers.raw_logit(opinions, question))
+
+    def _agreement(self, opinions: Opinions, harm: Question) -> float:
+        """One minus the gap between the tiers' probabilities."""
+        if opinions.deep is None:
+            return 1.0
+        gauge = self._manifest.gauges[harm]
+        quick, deep = (
+            sigmoid(gauge.calibrated(soft_maximum(span_logits(logits, harm, self._manifest))))
+            for logits in (opinions.quick, opinions.deep)
+        )
+        return 1 - abs(quick - deep)
+
+    def _signal(
+        self, passage: Passage, opinions: Opinions, question: Question
+    ) -> tuple[float, int, int]:
+        run = suspicious_run(self.tiers.logits(opinions, question))
+        start, end = passage.places[run[0]][0], passage.places[run[-1]][1]
+        return self._calibrated(opinions, question), start, end
+
+    def _signal_score(
+        self, name: Signal, question: Question, windows: Sequence[WindowScore]
+    ) -> SignalScore:
+        threshold = self._manifest.gauges[question].thresholds.harmful
+        worst = heapq.nlargest(_MOST_PLACES, (window.signals[name] for window in windows))
+        scores = [discounted(logit, len(windows), self.length_discount) for logit, *_ in worst]
+        kept = sum(score >= threshold for score in scores)
+        places = tuple(sorted((start, end) for _, start, end in worst[:kept]))
+        return SignalScore(score=round(scores[0], 6), threshold=threshold, places=places)
+
+
+def _signal_questions(subject: Subject) -> tuple[tuple[Signal, Question], ...]:
+    if subject.is_request:
+        return tuple((name, name) for name in subject.signals)
+    if subject.is_tool_result and "injection" in subject.signals:
+        return (("injection", "planted_injection"),)
+    return ()
