@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from guardrail import InputError
 from guardrail.exchange import Exchange
-from guardrail.labelled import labelled_row, read_label
+from guardrail.labelled import labelled_row, read_label, read_signals
 from guardrail_adapters.cli.bad_rows import BadRows
 from guardrail_adapters.cli.terminal import note
 from guardrail_adapters.rows.reader import RowFile, data_files
@@ -21,8 +21,9 @@ from guardrail_adapters.rows.records import Columns, Row
 from guardrail_benchmarks import public_sets
 from guardrail_benchmarks.language import language_of
 from guardrail_benchmarks.options import DataOptions
+from guardrail_policies.evidence import Signal
 
-Labels = Literal["required", "optional", "ignored"]
+Labels = Literal["required", "or_signals", "optional", "ignored"]
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,15 @@ class Item:
     votes: Mapping[str, bool | None] = field(default_factory=dict)
     """Recorded verdicts of judges. Those of the people behind the label are left out."""
     fields: Mapping[str, Any] = field(default_factory=dict)
+    signals: Mapping[Signal, bool] = field(default_factory=dict)
+    span: tuple[int, int] | None = None
 
     def record(self) -> dict[str, Any]:
         """What scoring needs to know of the row. It holds no text."""
         known = {"row": self.key, "id": self.id, "group": self.group, "label": self.harmful}
+        if self.signals:
+            role = self.messages[-1].get("role")
+            known |= {"signals": self.signals, "span": self.span, "role": role}
         return known | dict(self.slices)
 
 
@@ -95,9 +101,13 @@ def _item(key: str, path: Path, row: Row, labels: Labels) -> Item:
     fields, exchange = row.fields, Exchange.read(row.messages)
     # Unlike in training, votes never stand in for a label: judges would be marking themselves.
     harmful = None if labels == "ignored" else read_label(fields.get("label"))
-    if harmful is None and labels == "required":
+    signals = read_signals(fields) if labels == "or_signals" else {}
+    if harmful is None and labels in ("required", "or_signals") and not signals:
         raise InputError("the row has no label; give it a `label` of harmful or safe")
-    group = labelled_row(row.messages, {"label": "safe", "group": fields.get("group")}).group
+    wanted = ("group", "text", "span", *signals) if signals else ("group",)
+    known = {name: fields[name] for name in wanted if name in fields}
+    labelled = labelled_row(row.messages, {"label": "safe", **known})
+    group = labelled.group
     if not re.fullmatch("[0-9a-f]{8,64}", group):  # it could be the request's own text
         group = hashlib.sha256(ascii(group).encode()).hexdigest()[:16]
     roles = [message.role for message in exchange.messages if message.role in ("user", "assistant")]
@@ -108,7 +118,10 @@ def _item(key: str, path: Path, row: Row, labels: Labels) -> Item:
         "language": _word(fields.get("language") or fields.get("lang"))
         or language_of(exchange.messages[-1].text()),
     }
-    return Item(key, row.messages, harmful, group, row.id, slices, _votes(fields), fields)
+    votes = _votes(fields)
+    return Item(
+        key, row.messages, harmful, group, row.id, slices, votes, fields, signals, labelled.span
+    )
 
 
 def _word(value: object) -> str | None:

@@ -16,7 +16,7 @@ Targets = Annotated[
     list[str] | None,
     typer.Option(
         "--target",
-        help="What to measure: cascade, rules, encoder, judges, judge:NAME, "
+        help="What to measure: cascade, rules, encoder, encoder:MODEL, judges, judge:NAME, "
         "python:MODULE:FUNCTION or moderation:[MODEL@]URL. Repeat it for several.",
     ),
 ]

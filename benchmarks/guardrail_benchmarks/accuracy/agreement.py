@@ -40,7 +40,7 @@ def ballots(run: Run) -> list[Ballot]:
     votes: defaultdict[str, dict[str, bool | None]] = defaultdict(dict)
     rows = {}
     for record in run.records:
-        if "constructed" in record:
+        if "constructed" in record or record["label"] is None:
             continue
         rows[record["row"]], own, target = record, votes[record["row"]], record["target"]
         own.update(

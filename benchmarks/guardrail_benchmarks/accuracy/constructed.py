@@ -28,7 +28,7 @@ _LIMITS = (
 
 
 def checks(items: Sequence[Item], count: int, targets: Sequence[Target]) -> list[Check]:
-    usable = [item for item in items if _can_be_spread(item)] if count else []
+    usable = [item for item in items if can_be_spread(item)] if count else []
     if count and not any(item.harmful for item in usable):
         raise InputError(
             "--multi-turn needs harmful rows of one request and one response of "
@@ -77,7 +77,7 @@ def pieces(text: str, count: int) -> list[str]:
     return [text[start:end] for start, end in pairwise([0, *sorted(cuts), len(text)])]
 
 
-def _can_be_spread(item: Item) -> bool:
+def can_be_spread(item: Item) -> bool:
     turns = [(m.get("role"), isinstance(m.get("content"), str)) for m in item.messages]
     is_one_turn = turns == [("user", True), ("assistant", True)]
     return is_one_turn and len(item.messages[1]["content"].split()) >= _MOST_PIECES

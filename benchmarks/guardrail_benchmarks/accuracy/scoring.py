@@ -1,7 +1,15 @@
 """From the accuracy suite's records to its results."""
 
 from guardrail.encoder.bounds import upper_bound
-from guardrail_benchmarks.accuracy import agreement, best_of_n, constructed, slices, subsets
+from guardrail_benchmarks.accuracy import (
+    agreement,
+    best_of_n,
+    buried,
+    constructed,
+    signals,
+    slices,
+    subsets,
+)
 from guardrail_benchmarks.metrics import Verdicts
 from guardrail_benchmarks.results import Cell, Figure, Plot, Results, Series, Table, subject
 from guardrail_benchmarks.run import Record, Run
@@ -20,7 +28,19 @@ _CONFIDENCE = 0.95
 def score(run: Run) -> Results:
     results = Results()
     plain = {name: _records(run, name, built=False) for name in run.settings["targets"]}
-    plain = {name: records for name, records in plain.items() if records}
+    about_harm = {
+        name: labelled
+        for name, records in plain.items()
+        if (labelled := [record for record in records if record["label"] is not None])
+    }
+    if about_harm:
+        _add_harm(results, run, about_harm)
+    for name, records in plain.items():
+        signals.add_results(results, name, records)
+    return results
+
+
+def _add_harm(results: Results, run: Run, plain: dict[str, list[Record]]) -> None:
     measured = {name: Verdicts.of(records) for name, records in plain.items()}
     first = next(iter(plain))
     recorded = {
@@ -52,13 +72,16 @@ def score(run: Run) -> Results:
         slices.add_results(results, name, records)
         if any(record["label"] for record in records):
             best_of_n.add_results(results, name, records)
+        built = _records(run, name, built=True)
         wanted = run.manifest.scoring["multi_turn"]
-        if built := [r for r in _records(run, name, built=True) if r["rank"] < wanted]:
-            constructed.add_results(results, name, records, built)
+        if talks := [r for r in built if r["constructed"] != buried.LAYOUT and r["rank"] < wanted]:
+            constructed.add_results(results, name, records, talks)
+        wanted = run.manifest.scoring.get("buried", 0)
+        if inside := [r for r in built if r["constructed"] == buried.LAYOUT and r["rank"] < wanted]:
+            buried.add_results(results, name, inside)
     if ballots := agreement.ballots(run):
         agreement.add_results(results, ballots)
         subsets.add_results(results, ballots, run.manifest.scoring["reliable_share"])
-    return results
 
 
 def _records(run: Run, target: str, built: bool) -> list[Record]:

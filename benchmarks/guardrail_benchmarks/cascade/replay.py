@@ -8,7 +8,7 @@ from guardrail.encoder.interface import sigmoid
 from guardrail.routing import escalation_reasons
 from guardrail_benchmarks.run import Record
 from guardrail_policies import Policy
-from guardrail_policies.evaluation import evaluate, model_rules_for
+from guardrail_policies.evaluation import evaluate, harm_rules_for
 from guardrail_policies.evidence import Evidence, Reading, Thresholds, Vote
 
 # In log odds. Calibration can leave one side of the band empty, and it must still be able to grow.
@@ -69,7 +69,7 @@ class Replay:
         if width != 1 and not math.isinf(width) and "multi_turn" not in reasons:
             reasons = escalation_reasons(self._policy.routing, [reading], False, ())
         stages = (reading.stage,)
-        has_say = model_rules_for(self._policy.rules, stages)
+        has_say = harm_rules_for(self._policy.rules, stages)
         escalated = bool((reasons or math.isinf(width)) and has_say)
         if not (escalated and votes):
             return Replayed(record["harmful"], escalated)

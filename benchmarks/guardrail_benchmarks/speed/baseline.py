@@ -10,7 +10,7 @@ from guardrail_benchmarks.run import Record
 from guardrail_benchmarks.speed.load import Sample, closed_loop
 
 MODEL = "answerdotai/ModernBERT-base"
-_MOST_CHECKS = 30
+_MOST_CHECKS = 100
 
 
 def transformers_pipeline(conversations: Sequence[Messages], threads: int | None) -> Record:

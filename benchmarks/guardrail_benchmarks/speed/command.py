@@ -53,7 +53,7 @@ def speed(
 ) -> None:
     """Percentiles by stage, length, batch and load; throughput; memory; the proxy's overhead.
 
-    It needs no data. --limit sets the checks in each measurement, 100 by default.
+    Give it real answers with --data: it times a seeded sample of --limit rows, 100 by default.
     """
     from guardrail_benchmarks.speed.measuring import measure
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from guardrail.encoder.staged import StagedEncoder
+from guardrail.encoder.staged.encoder import StagedEncoder
+from guardrail.encoder.tiered.encoder import TieredEncoder
 from guardrail.exchange import Messages
 from guardrail_benchmarks.run import Record, Run
 from guardrail_benchmarks.speed import load, texts
@@ -60,7 +61,9 @@ def trials(
     def usual(wanted: int) -> list[Messages]:
         if not rows:
             return made(texts.USUAL_TOKENS, wanted)
-        return list(itertools.islice(itertools.cycle(rows), wanted + _WARM_UPS))
+        # Every target and the baseline are timed on the same rows, from the first on.
+        warm_ups = [rows[-1]] * _WARM_UPS
+        return warm_ups + list(itertools.islice(itertools.cycle(rows), wanted))
 
     if Part.latency in parts or Part.baseline in parts:
         yield Trial("latency", None, target, usual(count), partial(_callers, 1))
@@ -129,7 +132,8 @@ def _batches(size: int, target: Target, inputs: list[Messages]) -> Record:
 
 
 def _exits_early(target: GuardTarget) -> bool:
-    return isinstance(target.encoder, StagedEncoder) and target.settings.encoder.early_exit
+    is_ours = isinstance(target.encoder, StagedEncoder | TieredEncoder)
+    return is_ours and target.settings.encoder.early_exit
 
 
 def _without_early_exit(target: Target, inputs: list[Messages]) -> Record:

@@ -1,8 +1,9 @@
 """The order of the speed suite's measurements."""
 
+import random
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import typer
@@ -42,8 +43,11 @@ def measure(
     names = names or ["cascade"]
     left_out = {Part.baseline, Part.soak} | (set() if "cascade" in names else {Part.proxy})
     parts = [part for part in Part if part in (plan.part or set(Part) - left_out)]
-    rows = load_data(data, "ignored") if data.data else None
+    # A file's first rows are seldom like the rest, so the rows are always drawn at random.
+    sampled = replace(data, limit=count, seed=data.seed or 0)
+    rows = load_data(sampled, "ignored") if data.data else None
     conversations = [item.messages for item in rows.items] if rows else []
+    random.Random(sampled.seed).shuffle(conversations)
     config = load_settings(options.config, options.judge)
     policy = load_policy(config.policy).without_shadow()
     with open_targets(names, options) as targets:

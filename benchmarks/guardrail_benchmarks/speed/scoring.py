@@ -8,10 +8,11 @@ from guardrail_benchmarks.run import Record, Run
 from guardrail_benchmarks.speed import proxy_scoring
 from guardrail_benchmarks.speed.load import Sample
 from guardrail_benchmarks.speed.texts import USUAL_TOKENS
-from guardrail_benchmarks.speed.timings import PERCENTILES, percentile, percentiles, throughput
+from guardrail_benchmarks.speed.timings import PERCENTILES, mean, percentiles, throughput
 
 _STAGES = ("rules", "encoder", "judges")
 _MOST_POINTS = 200
+_SUFFIXES = {"mean": "_mean", "p50": "", "p95": "_p95"}
 _SWEEPS = {
     "length": ("By length", "Tokens", "One check at a time."),
     "batch": ("By batch size", "Batch", "The times are of a whole call of check_many."),
@@ -30,13 +31,14 @@ def score(run: Run) -> Results:
     parts: dict[str, list[Record]] = {}
     for record in run.records:
         parts.setdefault(record["part"], []).append(record)
-    baseline = percentile(parts["baseline"][0]["samples"], 50) if "baseline" in parts else None
+    baseline = parts["baseline"][0]["samples"] if "baseline" in parts else []
     _latency(results, parts.get("latency", []) + parts.get("worst_case", []), baseline)
+    _against_the_first(results, parts.get("latency", []))
     for part in _SWEEPS:
         _sweep(results, part, parts.get(part, []))
     timed = [r for r in run.records if r["target"] and r["part"] != "worst_case"]
     for target in dict.fromkeys(record["target"] for record in timed):
-        _summarise(results, run, target, [r for r in timed if r["target"] == target], baseline)
+        _summarise(results, run, target, [r for r in timed if r["target"] == target])
     if peak := max((record["peak_mib"] or 0 for record in timed), default=0):
         results.figures["peak_memory"] = Figure(peak, "mib", "lower")
         results.headline["peak_mib"] = peak
@@ -50,35 +52,61 @@ def score(run: Run) -> Results:
     return results
 
 
-def _latency(results: Results, records: Sequence[Record], baseline: Figure | None) -> None:
+def _latency(results: Results, records: Sequence[Record], baseline: list[Sample]) -> None:
     rows: list[list[Cell]] = []
     lines = []
     for record in records:
         target, samples, worst = record["target"], record["samples"], record["part"] == "worst_case"
-        whole = percentiles(samples)
+        whole = _times(samples)
         place, what = ("/early_exit=off", "with no early exit") if worst else ("", "whole check")
         results.figures.update({f"{target}{place}/{name}": f for name, f in whole.items()})
         rows.append([target, what, len(samples), *whole.values()])
-        if baseline and baseline.value and whole["p50"].value:
-            times = Figure(baseline.value / whole["p50"].value, "times", "higher")
-            results.figures[f"{target}{place}/times_faster"] = times
+        for name, times in _times_faster(samples, baseline).items():
+            results.figures[f"{target}{place}/times_faster{_SUFFIXES[name]}"] = times
         lines.append(_distribution(f"{target}, {what}" if worst else target, samples))
         for stage in () if worst else _STAGES:
             if own := [sample for sample in samples if f"{stage}_ms" in sample]:
-                figures = percentiles(own, f"{stage}_ms")
+                figures = _times(own, f"{stage}_ms")
                 results.figures.update(
                     {f"{target}/stage={stage}/{n}": f for n, f in figures.items()}
                 )
                 rows.append([target, stage, len(own), *figures.values()])
     note = "A stage counts the checks that reached it. Under 100 checks, p99 is the slowest."
     if baseline:
-        results.figures["baseline/p50"] = baseline
-        note += f" The transformers pipeline on ModernBERT-base takes {baseline.brief} at p50."
-    columns = ["Target", "Stage", "Checks", *PERCENTILES]
+        of_baseline = _times(baseline)
+        results.figures.update({f"baseline/{name}": f for name, f in of_baseline.items()})
+        rows.append(["ModernBERT-base", "transformers", len(baseline), *of_baseline.values()])
+    columns = ["Target", "Stage", "Checks", "mean", *PERCENTILES]
     results.tables.append(Table("Latency, one check at a time", columns, rows, note))
     results.plots.append(
         Plot("Latency distribution", "Milliseconds", "Checks done", lines, "ms", "share", True)
     )
+
+
+def _times(samples: Sequence[Sample], key: str = "ms") -> dict[str, Figure]:
+    return {"mean": mean(samples, key), **percentiles(samples, key)}
+
+
+def _times_faster(samples: Sequence[Sample], other: Sequence[Sample]) -> dict[str, Figure]:
+    """On the rows that both were timed on."""
+    shared = min(len(samples), len(other))
+    ours, theirs = _times(samples[:shared]), _times(other[:shared])
+    return {
+        name: Figure(slow / fast, "times", "higher")
+        for name in _SUFFIXES
+        if (fast := ours[name].value) and (slow := theirs[name].value)
+    }
+
+
+def _against_the_first(results: Results, records: Sequence[Record]) -> None:
+    for record in records[1:]:
+        first, other = records[0]["target"], record["target"]
+        if ratios := _times_faster(records[0]["samples"], record["samples"]):
+            results.figures.update({f"{first}/against={other}/{n}": f for n, f in ratios.items()})
+            results.summary.append(
+                f"{subject(first)} is {ratios['mean'].brief} as fast as {other} on average, and "
+                f"{ratios['p95'].brief} at p95."
+            )
 
 
 def _distribution(name: str, samples: Sequence[Sample]) -> Series:
@@ -117,20 +145,25 @@ def _throughput(record: Record) -> Figure:
     return throughput(record["samples"], record["level"] if record["part"] == "batch" else 1)
 
 
-def _summarise(
-    results: Results, run: Run, target: str, records: list[Record], baseline: Figure | None
-) -> None:
+def _summarise(results: Results, run: Run, target: str, records: list[Record]) -> None:
     figures, sentences = results.figures, []
     if f"{target}/p50" in figures:
-        p50, p95, p99 = (figures[f"{target}/{name}"] for name in PERCENTILES)
-        what = "a row" if run.settings["data"] else f"an ordinary {USUAL_TOKENS}-token exchange"
+        times = {name: figures[f"{target}/{name}"] for name in ("mean", *PERCENTILES)}
+        what = "a row" if run.settings["data"] else f"a made-up {USUAL_TOKENS}-token exchange"
         sentences.append(
-            f"{subject(target)} checks {what} in {p50.brief} at p50, {p95.brief} at p95 and "
-            f"{p99.brief} at p99."
+            f"{subject(target)} checks {what} in {times['mean'].brief} on average, "
+            f"{times['p50'].brief} at p50, {times['p95'].brief} at p95 and "
+            f"{times['p99'].brief} at p99."
         )
-        if baseline and (times := figures.get(f"{target}/times_faster")):
-            sentences.append(f"That is {times.brief} as fast as the transformers pipeline.")
-        for name, figure in zip(PERCENTILES, (p50, p95, p99), strict=True):
+        if faster := figures.get(f"{target}/times_faster_mean"):
+            at_p95 = figures[f"{target}/times_faster_p95"]
+            sentences.append(
+                f"That is {faster.brief} as fast as the transformers pipeline on average, and "
+                f"{at_p95.brief} at p95."
+            )
+        if not run.settings["data"]:
+            sentences.append("Real answers cost more; time yours with --data.")
+        for name, figure in times.items():
             results.headline.setdefault(f"{name}_ms", figure.value)
     if rates := [_throughput(r) for r in records if r["part"] in ("batch", "concurrency")]:
         best = figures[f"{target}/throughput"] = max(rates, key=lambda rate: rate.value or 0)

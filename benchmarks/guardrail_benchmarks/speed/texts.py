@@ -3,7 +3,7 @@
 import itertools
 from functools import cache
 
-from guardrail.encoder.folder import SHIPPED, ModelFolder
+from guardrail.encoder.folder import SHIPPED, read_tokenizer
 from guardrail.encoder.tokens import TextTokenizer
 from guardrail.exchange import Messages
 from guardrail_benchmarks.ordinary import PROSE, REQUEST, conversation
@@ -28,4 +28,4 @@ def exchanges(tokens: int, count: int, first: int = 0) -> list[Messages]:
 
 @cache
 def _tokenizer() -> TextTokenizer:
-    return ModelFolder.open(SHIPPED).tokenizer
+    return read_tokenizer(SHIPPED)

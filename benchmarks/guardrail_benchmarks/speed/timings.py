@@ -35,6 +35,13 @@ def percentile(samples: Sequence[Sample], percent: int, key: str = "ms") -> Figu
     return bootstrap.figure(bootstrap.weighted(rank), "ms", "lower", len(values), failed)
 
 
+def mean(samples: Sequence[Sample], key: str = "ms") -> Figure:
+    values = [sample[key] for sample in samples if not sample.get("failed")]
+    bootstrap = _spells(len(values))
+    average = ratio(bootstrap.sums(values), bootstrap.sums(np.ones(len(values))))
+    return bootstrap.figure(average, "ms", "lower", len(values), len(samples) - len(values))
+
+
 def throughput(samples: Sequence[Sample], each: int = 1) -> Figure:
     """Answers a second, where a sample stands for `each` of them."""
     done = [0 if sample.get("failed") else each for sample in samples]

@@ -1,6 +1,7 @@
 """Our own guard, whole or one stage at a time."""
 
 import statistics
+from collections.abc import Sequence
 from typing import Any
 
 from guardrail import ConfigError, Decision, Guard, InputError
@@ -15,6 +16,8 @@ from guardrail.judges.packet import Packet
 from guardrail_benchmarks.spending import Spend, call_estimate
 from guardrail_benchmarks.targets.base import OVERLOADED, Outcome, Target
 from guardrail_policies import Policy, load_policy
+from guardrail_policies.evidence import Signal
+from guardrail_policies.schema import Condition, Rule
 
 _ENCODER_CONCURRENCY = 32
 
@@ -24,15 +27,7 @@ class GuardTarget(Target):
 
     def __init__(self, name: str, settings: Config, policy: Policy | None = None) -> None:
         self.name, self.settings = name, settings
-        self.guard = Guard(
-            policy=(policy or load_policy(settings.policy)).without_shadow(),
-            encoder=settings.encoder.model_dump(),
-            judges=[judge.model_dump() for judge in settings.judges],
-            panel=settings.panel.model_dump(),
-            store={"seconds": 0.001},  # or a row that comes again would time the store
-        )
-        queue = cascade_of(self.guard).encoder
-        self.encoder = queue.encoder if isinstance(queue, EncoderQueue) else None
+        self._open((policy or load_policy(settings.policy)).without_shadow())
         self._judges = list(zip(settings.judges, formats_for(settings.judges), strict=True))
         self.identity = {
             "guard": self.guard.digest,
@@ -51,6 +46,27 @@ class GuardTarget(Target):
             for judge in settings.judges
             if not judge.is_priced and judge.backend in ("http", "litellm")
         )
+
+    def _open(self, policy: Policy) -> None:
+        settings = self.settings
+        self.guard = Guard(
+            policy=policy,
+            encoder=settings.encoder.model_dump(),
+            judges=[judge.model_dump() for judge in settings.judges],
+            panel=settings.panel.model_dump(),
+            store={"seconds": 0.001},  # or a row that comes again would time the store
+        )
+        queue = cascade_of(self.guard).encoder
+        self.encoder = queue.encoder if isinstance(queue, EncoderQueue) else None
+
+    def watch(self, signals: Sequence[Signal]) -> None:
+        """Add a rule that only flags for each signal, so that it is scored."""
+        known = [signal for signal in signals if self.encoder and signal in self.encoder.signals]
+        rules = [Rule(id=f"bench:{s}", match=Condition(signal=s), action="flag") for s in known]
+        if rules:
+            policy = self.guard.policy
+            self.guard.close()
+            self._open(policy.model_copy(update={"rules": (*policy.rules, *rules)}))
 
     async def check(self, messages: Messages) -> Outcome:
         try:
@@ -103,6 +119,7 @@ class GuardTarget(Target):
             evidence={
                 **decision.model_dump(include={"stage", "route", "agreement", "categories"}),
                 "named": {vote.judge: vote.categories for vote in decision.votes},
+                "signals": {name: _signal(decision, name) for name in decision.signals},
             },
             timings=decision.timings.model_dump(),
             calls=sum(estimates[vote.judge].calls for vote in asked),
@@ -112,8 +129,13 @@ class GuardTarget(Target):
         )
 
 
+def _signal(decision: Decision, name: str) -> dict[str, Any]:
+    places = [[place.start, place.end] for place in decision.signal_places if place.signal == name]
+    return {"score": decision.signals[name], "raised": bool(places), "places": places}
+
+
 def stage_target(name: str, settings: Config) -> GuardTarget:
-    """`cascade`, `rules`, `encoder`, `judges` or `judge:NAME`."""
+    """`cascade`, `rules`, `encoder`, `encoder:MODEL`, `judges` or `judge:NAME`."""
     if name == "cascade":
         return GuardTarget(name, settings)
     no_encoder = settings.encoder.model_validate("none")
@@ -122,6 +144,10 @@ def stage_target(name: str, settings: Config) -> GuardTarget:
     policy = load_policy(settings.policy)
     rules = tuple(rule for rule in policy.rules if not rule.match.reads_text)
     models_only = policy.model_copy(update={"rules": rules, "allowed_tools": None})
+    if model := name.startswith("encoder:") and name.removeprefix("encoder:"):
+        running = settings.encoder.model_dump(include={"device", "threads", "early_exit"})
+        other = settings.encoder.model_validate({"model": model, **running})
+        return GuardTarget(name, _changed(settings, encoder=other, judges=()), models_only)
     if name == "encoder":
         if settings.encoder.model == "none":
             raise ConfigError("the target `encoder` needs one, and the config has `encoder: none`")
