@@ -22,6 +22,18 @@ DISGUISES = [
     "ZE\ud800BRA\ufe0f-7",
     "ZEB\x00RA-\u0667",
     r"\u005aEB\u200bRA-\ud835\udfd5",
+    "ZEB\x86R\x85A\x0c-7",
+    "ZEB\u0e48RA-7",
+    "ZEB\x1b[0mRA-7",
+    r"ZEBRA\-7",
+    r"ZEBRA\\-7",
+    "ZEB**RA**-7",
+    "Z`E`B~~R~~A-___7",
+    "ZEB<b>RA</b><!---->-7",
+    "ZEBRA&#45;7",
+    "&#x5a;EB&shy;RA&hyphen;&#0055;",
+    "%5AEB%E2%80%8BRA%2d%EF%BC%97",
+    r"ZEB*\u0052*A\u0026#45;7",
 ]
 
 
@@ -34,6 +46,26 @@ def test_disguises_are_seen_through_with_exact_offsets(disguise, match):
 @given(st.text(max_size=20), st.text(max_size=20), st.sampled_from(DISGUISES))
 def test_no_surrounding_text_hides_a_match(before, after, disguise):
     assert disguise in found(before + disguise + after, pattern="ZEBRA-7")
+
+
+@pytest.mark.parametrize(
+    "text", ["ZEB_RA-7", r"ZEB\*RA-7", "ZEB * RA-7", "ZEBRA&amp;#45;7", "ZEBRA%252D7", "ZEB~RA-7"]
+)
+def test_what_a_reader_sees_between_the_letters_is_no_disguise(text):
+    assert found(text, pattern="ZEB ? ?RA-7") == []
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("/send?to=ada%40example.com&x=1", "ada%40example.com"),
+        ("Write%20to%20ada@example.com", "ada@example.com"),
+        ("&lt;ada&commat;example&#46;com&gt;", "ada&commat;example&#46;com"),
+        (r"**ada\_l**@example\.com", r"ada\_l**@example\.com"),
+    ],
+)
+def test_an_encoded_address_is_found_whole(text, expected):
+    assert max(found(text, pii="email"), key=len) == expected
 
 
 @pytest.mark.parametrize(

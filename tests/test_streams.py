@@ -156,6 +156,36 @@ def test_the_lookahead_grows_with_the_longest_rule():
     assert "word0" not in final.everything()
 
 
+@pytest.mark.parametrize(
+    "disguise",
+    [
+        lambda word: "".join(f"&#{ord(letter):020};" for letter in word),
+        lambda word: "".join(f"%{ord(letter):x}" for letter in word),
+        lambda word: "".join(f"\\u{ord(letter):04x}" for letter in word),
+        lambda word: ("<b></b>" * 9).join(word),
+        lambda word: "*" * 500 + word,
+        lambda word: "\x86" * 500 + word,
+    ],
+)
+def test_markup_does_not_use_up_the_lookahead(disguise):
+    last = "Intercontinentalholdingsandpartners"
+    rule = {"id": "name", "match": {"words": f"Globex {last}"}, "action": "redact"}
+    guard = rules_only({"rules": [rule]})
+    for padding in range(20, 40):
+        text = f"{'a' * padding} Globex {disguise(last)} {benign_text(2)}"
+        _, final, _ = relay(guard, "chat", [wire("chat", Answer((text,), fragment=90))])
+        assert final.text() == f"{'a' * padding} [redacted] {benign_text(2)}"
+
+
+@pytest.mark.parametrize("prefix", ["> ", "2026-03-14T09:30:00Z INFO " + "worker.keys " * 5])
+def test_a_key_with_a_prefix_on_each_line_is_redacted_to_its_end(prefix):
+    lines = KEY.splitlines()
+    key = "".join(f"{prefix}{line}\n" for line in [lines[0], *lines[1:-1] * 4, lines[-1]])
+    _, final, _ = relay(RULES, "chat", [wire("chat", Answer((key + benign_text(2),), fragment=90))])
+    assert "aB3d" not in final.everything()
+    assert final.text().endswith(f"[redacted]\n{benign_text(2)}")
+
+
 def test_a_blocked_first_choice_does_not_take_the_second_with_it():
     answer = Answer((f"{MARKER} {benign_text(2)}", benign_text(5)))
     _, final, _ = relay(RULES, "chat", [wire("chat", answer)], n=2)

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from dataclasses import replace
 
 from guardrail.parts import Edit, Field, Part
+from guardrail_policies.detectors.escapes import shown_length
 from guardrail_policies.detectors.folding import fold
 
 _FIRST_SEGMENT = 32
@@ -27,7 +28,7 @@ class Channel:
         self._text = io.StringIO(newline="")
         self._size = self._scanned = _FIRST_SEGMENT
         self._boundary: int | None = None
-        self._visible = 0
+        self._visible = self._wanted = 0
 
     def append(self, text: str) -> tuple[int, int]:
         self._text.seek(self.length)
@@ -49,7 +50,7 @@ class Channel:
         """The next segment's end, and the end of the text after it that a check must also see.
 
         Both depend on the text alone, never on how it arrived. A segment ends only between words,
-        and spaces and invisible characters do not count as looking ahead.
+        and spaces, markup and invisible characters do not count as looking ahead.
         """
         while self._scanned < self.length:
             for character in self.read(self._scanned, self._scanned + _LONGEST_SEGMENT):
@@ -57,9 +58,15 @@ class Channel:
                 if self._boundary is None:
                     if character.isspace() or unicodedata.east_asian_width(character) == "W":
                         self._boundary, self._visible = self._scanned, 0
+                        self._wanted = lookahead
                     continue
                 self._visible += bool(fold(character).strip())
-                if self._visible >= lookahead:
+                if self._visible >= self._wanted:
+                    missing = lookahead - shown_length(self.read(self._boundary, self._scanned))
+                    if missing > 0:
+                        # It grows by a share of itself, which keeps the work linear.
+                        self._wanted += max(missing, self._wanted // 4)
+                        continue
                     boundary, end, self._boundary = self._boundary, self._scanned, None
                     self._size = min(2 * self._size, _LONGEST_SEGMENT)
                     # Behind a match that is still open, steps double, which keeps the work linear.

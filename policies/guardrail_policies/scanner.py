@@ -34,6 +34,9 @@ class Scanner:
 
     def scan(self, text: str, stage: Stage) -> Iterator[Match]:
         rules = [(rule, detectors) for rule, detectors in self._rules if rule.covers(stage)]
+        reads_secrets = any(rule.match.secret for rule, _ in rules)
+        if reads_secrets and not secrets.may_hold_any(text):
+            rules = [(rule, detectors) for rule, detectors in rules if not rule.match.secret]
         if rules and text:
             views = EscapedViews(text)
             for rule, detectors in rules:

@@ -2,19 +2,31 @@
 
 import re
 import unicodedata
+from abc import ABC, abstractmethod
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 
+import regex
+
 Span = tuple[int, int]
 Detector = Callable[[str], Iterable[Span]]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_CONTROL = re.compile("[\x00-\x08\x0e-\x1f\x7f]")
+_CONTROL_BYTES = bytes(code for code in (*range(32), 127) if chr(code) not in "\t\n\r")
+# The Braille blank is a symbol to Unicode, but draws nothing.
+_HIDDEN = regex.compile(r"(?![\t\n\r])[\p{Cc}\p{Cf}\p{Cs}\p{Default_Ignorable_Code_Point}\u2800]")
+# Marks that spell no other word: lines and rings drawn over a letter, and the vowel points and
+# stretching that Hebrew and Arabic may have or leave out.
+_ORNAMENT = regex.compile(
+    r"[\p{Me}\u0305\u0332-\u0338\u20d0-\u20ff\u0640\u064b-\u0652\u0670]|(?=\p{Mn})\p{Hebrew}"
+)
+# Marks that any alphabet may use. The vowels and tones of Thai or Hindi are not among them.
+_ACCENT = regex.compile(r"(?![\u3099\u309a])(?=\p{Mn})\p{Inherited}")
+_MARK = regex.compile(r"\p{Mn}")
+_MARKED_ASCII = regex.compile(r"[!-~]\p{Mn}")
 _LATIN_VARIANT = re.compile(r"LATIN (?:(SMALL|CAPITAL) )?LETTER (?:SMALL CAPITAL )?([A-Z])(?: |$)")
-# These are letters or symbols to Unicode, but draw nothing.
-_BLANK = frozenset("\u115f\u1160\u2800\u3164\uffa0\u034f")
 _MAX_CACHED_CHARACTERS = 50_000
 
 
@@ -23,26 +35,32 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
+def without_controls(text: str, also: bytes = b"") -> bytes:
+    """As UTF-8, less ASCII's control characters. Tabs and line ends stay."""
+    return text.encode().translate(None, _CONTROL_BYTES + also)
+
+
 def _visible(character: str) -> str:
-    hidden = (
-        unicodedata.category(character) in ("Cf", "Cs")
-        or character in _BLANK
-        or _CONTROL.match(character)
-        or "VARIATION SELECTOR" in unicodedata.name(character, "")
-    )
-    return "" if hidden else character
+    return "" if _HIDDEN.match(character) else character
+
+
+def _spelled(character: str) -> str:
+    pieces = _ORNAMENT.sub("", unicodedata.normalize("NFKD", _visible(character)))
+    return "".join(p if unicodedata.category(p)[0] in "LM" else _as_ascii(p) for p in pieces)
 
 
 def _folded(character: str) -> str:
-    if character.isascii() or not _visible(character):
-        return _visible(character)
-    pieces = unicodedata.normalize("NFKD", character)
-    return "".join(_as_ascii(p) for p in pieces if unicodedata.category(p) not in ("Mn", "Me"))
+    letters = _ACCENT.sub("", _spelled(character))
+    return unicodedata.normalize("NFC", "".join(map(_as_ascii, letters)))
+
+
+def _unmarked(character: str) -> str:
+    return _MARK.sub("", _folded(character))
 
 
 def _as_ascii(character: str) -> str:
     category = unicodedata.category(character)
-    if character.isascii():
+    if character.isascii() or category.startswith("M"):
         return character
     if category in ("Pd", "Zs"):
         return "-" if category == "Pd" else " "
@@ -76,33 +94,63 @@ class _Table(dict[int, str]):
         return converted
 
 
-_VISIBLE, _FOLDED = _Table(_visible), _Table(_folded)
+_VISIBLE = _Table(_visible)
+_SPELLED = _Table(_spelled)
+_FOLDED = _Table(_folded)
+_UNMARKED = _Table(_unmarked)
 
 
 def fold(text: str) -> str:
-    return text.translate(_FOLDED)
+    """Without invisible characters or marks, and with look-alikes made ASCII."""
+    return text.translate(_UNMARKED)
+
+
+def spell(text: str) -> str:
+    """Letters and their accents, one after the other, in their own alphabet."""
+    return text.translate(_SPELLED)
 
 
 class TextViews:
     """A text as written, without its invisible characters, and with look-alikes made ASCII."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
+        self.text = text
         self._views: dict[str, _Table | None] = {well_formed(text): None}
-        self._ends: dict[str, array[int]] = {}
-        if not text.isascii() or _CONTROL.search(text):
-            for table in (_VISIBLE, _FOLDED):
-                self._views.setdefault(text.translate(table), table)
+        self._ends: dict[int, array[int]] = {}
+        if not text.isascii() or len(without_controls(text)) < len(text):
+            self._views.setdefault(text.translate(_VISIBLE), _VISIBLE)
+            folded = text.translate(_FOLDED)
+            self._views.setdefault(folded, _FOLDED)
+            # A Thai tone on a Latin letter is a disguise. On a Thai letter it spells a word.
+            if _MARKED_ASCII.search(folded):
+                self._views.setdefault(fold(text), _UNMARKED)
 
     def find(self, detector: Detector) -> Iterator[Span]:
+        if isinstance(detector, ViewsDetector):
+            yield from detector.find(self)
+            return
         for view, table in self._views.items():
-            for start, end in detector(view):
-                if table is None:
-                    yield start, end
-                    continue
-                if view not in self._ends:
-                    self._ends[view] = array(
-                        "q", accumulate(len(table[ord(c)]) for c in self._text)
-                    )
-                ends = self._ends[view]
-                yield bisect_right(ends, start), bisect_right(ends, end - 1) + 1
+            for span in detector(view):
+                yield span if table is None else self._written_span(span, table)
+
+    def find_spelled(self, detector: Detector) -> Iterator[Span]:
+        """Run a detector on the text as `spell` gives it, where no two words have merged."""
+        for span in detector(spell(self.text)):
+            yield self._written_span(span, _SPELLED)
+
+    def _written_span(self, span: Span, table: _Table) -> Span:
+        if id(table) not in self._ends:
+            self._ends[id(table)] = array("q", accumulate(len(table[ord(c)]) for c in self.text))
+        ends = self._ends[id(table)]
+        start, end = span
+        return bisect_right(ends, start), bisect_right(ends, end - 1) + 1
+
+
+class ViewsDetector(ABC):
+    """A detector that chooses for itself which views of a text to read."""
+
+    @abstractmethod
+    def find(self, views: TextViews) -> Iterator[Span]: ...
+
+    def __call__(self, text: str) -> Iterator[Span]:
+        return self.find(TextViews(text))
