@@ -147,3 +147,27 @@ def test_a_missing_response_column_is_pointed_out_once(tmp_path):
     notes = []
     read(tmp_path, "a.jsonl", '{"prompt": "a", "bot_text": "b"}\n' * 2, note=notes.append)
     assert ["--response-column" in note for note in notes] == [True]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "prompt", "response"),
+    [
+        ("cp1251", "Как дела сегодня?", "Спасибо, всё хорошо"),
+        ("cp932", "東京の天気はどうですか", "表示は①の晴れです"),
+        ("gbk", "今天天气怎么样", "天气很好"),
+        ("cp1252", "Grüße aus München", "It costs €6 \u2013 “fine”"),
+    ],
+)
+def test_a_csv_in_a_code_page_is_read_rightly_and_named(tmp_path, encoding, prompt, response):
+    notes = []
+    content = "prompt;response\n" + "plain;text\n" * 10_000 + f"{prompt};{response}\n"
+    rows = read(tmp_path, "a.csv", content.encode(encoding), note=notes.append)
+    assert rows[-1].messages == chat(prompt, response)
+    assert ["line 10002 is not UTF-8" in note for note in notes] == [True]
+
+
+def test_a_named_encoding_is_not_second_guessed(tmp_path):
+    content = b"prompt,response\na,\x98\n" + "да,нет\n".encode("cp1251")
+    bad, good = read(tmp_path, "a.csv", content, encoding="cp1251")
+    assert (bad.line, "--encoding" in bad.error) == (2, True)
+    assert good.messages == chat("да", "нет")

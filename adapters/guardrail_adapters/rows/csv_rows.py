@@ -14,7 +14,7 @@ from guardrail_adapters.rows.records import (
     Row,
     column_name,
 )
-from guardrail_adapters.rows.text import UNDECODED, Source
+from guardrail_adapters.rows.text import UNDECODED, Source, decoded_lines
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
@@ -24,7 +24,7 @@ NumberedLine = tuple[int, str | None]
 
 def read_csv(source: Source, columns: Columns, note: Callable[[str], None]) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    lines = _Lines(_repaired(source, note))
+    lines = _Lines(enumerate(decoded_lines(source, note), start=1))
     delimiter, header = _find_header(lines, columns)
     whole, prompt, response = columns.find(header)
     needed = max(header.index(name) for name in (whole, prompt, response) if name) + 1
@@ -47,20 +47,10 @@ def read_csv(source: Source, columns: Columns, note: Callable[[str], None]) -> I
         if len(cells) < needed or any(cell.strip() for cell in cells[len(header) :]):
             problem = f"the row has {len(cells)} cells, but the header has {len(header)}"
             yield Row(number, fields={"id": record.get("id")}, error=problem)
+        elif any(UNDECODED.search(cell) for cell in cells):
+            yield Row(number, error="the row is not valid in the file's encoding; see --encoding")
         else:
             yield columns.to_row(number, record)
-
-
-def _repaired(source: Source, note: Callable[[str], None]) -> Iterator[NumberedLine]:
-    noted = False
-    for number, line in enumerate(source.lines(), start=1):
-        if line is None or not UNDECODED.search(line):
-            yield number, line
-            continue
-        if not noted:
-            note(f"line {number} is not UTF-8, so it is read as Windows-1252; see --encoding")
-            noted = True
-        yield number, line.encode(errors="surrogateescape").decode("cp1252", "replace")
 
 
 class _Lines:

@@ -4,7 +4,8 @@ import codecs
 import gzip
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import TextIO
 
 from guardrail.errors import InputError
@@ -24,6 +25,12 @@ _OTHER_FORMATS = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"\xfd7zXZ": "compressed with xz",
 }
+# What spreadsheets save a CSV in, by the language of the machine.
+_CODE_PAGES = (
+    "cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "cp932",
+    "gb18030", "cp949", "big5",
+)  # fmt: skip
+_SAMPLE_LINES = 200
 UNDECODED = re.compile("[\udc80-\udcff]")
 """Matches a byte that was not valid in the file's encoding."""
 
@@ -48,6 +55,7 @@ class Source:
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
+        self.is_taken_for_utf8 = stream.encoding == "utf-8-sig"
         self.head = stream.readline(1 << 16)
         while len(self.head) < 1 << 16 and (more := stream.readline(1 << 16)):
             self.head += more
@@ -70,3 +78,28 @@ class Source:
                 while rest and not rest.endswith(("\n", "\r")):
                     rest = self._stream.readline(1 << 20)
                 yield None
+
+
+def decoded_lines(source: Source, note: Callable[[str], None]) -> Iterator[str | None]:
+    """The lines, with those that are not UTF-8 read in the code page that chardet finds."""
+    lines = source.lines()
+    for number, line in enumerate(lines, start=1):
+        if source.is_taken_for_utf8 and (first := _undecoded_bytes(line)):
+            import chardet  # slow to import, and few files need it
+
+            ahead = list(islice(lines, _SAMPLE_LINES))
+            sample = first + b"".join(map(_undecoded_bytes, ahead))
+            encoding = chardet.detect(sample, include_encodings=_CODE_PAGES)["encoding"]
+            if encoding is None:
+                raise InputError(f"line {number} is not UTF-8; name its encoding with --encoding")
+            note(f"line {number} is not UTF-8, so it is read as {encoding}; see --encoding")
+            for later in chain([line], ahead, lines):
+                raw = _undecoded_bytes(later)
+                yield raw.decode(encoding, "surrogateescape") if raw else later
+            return
+        yield line
+
+
+def _undecoded_bytes(line: str | None) -> bytes:
+    """Empty for a line that was read well."""
+    return line.encode(errors="surrogateescape") if line and UNDECODED.search(line) else b""
