@@ -1,7 +1,9 @@
 import asyncio
+import contextlib
 import json
 import random
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -63,6 +65,28 @@ def test_a_claim_is_exclusive_until_released_or_expired(store_url):
         return [*results, await store.claim("a", "one", 60)]
 
     assert using(store_url, scenario) == [True, False, False, True, True]
+
+
+def garble(url, value):
+    if url.startswith("sqlite:"):
+        with contextlib.closing(sqlite3.connect(url.removeprefix("sqlite:"))) as db, db:
+            db.execute("UPDATE guardrail_verdicts_v1 SET answer = CAST(? AS TEXT)", [value])
+        return
+    with redis.Redis.from_url(url) as client:
+        (key,) = client.keys("*:verdict:*")
+        client.delete(key)
+        client.rpush(key, "of another type") if value is None else client.set(key, value)
+
+
+@shared
+def test_a_garbled_verdict_is_replaced(server, store_url):
+    guard = Guard(encoder="none", judges=server.judges("safe"), store=store_url)
+    guard.check(chat("hi"))
+    for value in [b"{oops", b"", b"\xff\xfe", b"5", b'["maybe",[],null]', b'["safe",[],NaN]', None]:
+        garble(store_url, value)
+        votes = [guard.check(chat("hi")).votes[0] for _ in range(2)]
+        assert [(vote.verdict, vote.stored) for vote in votes] == [("safe", False), ("safe", True)]
+    guard.close()
 
 
 RESUBMIT = """

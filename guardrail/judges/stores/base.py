@@ -3,9 +3,14 @@
 import json
 from abc import ABC, abstractmethod
 
+from pydantic import FiniteFloat, TypeAdapter, ValidationError
+
 from guardrail.judges.formats.base import Answer
+from guardrail_policies.evidence import Verdict
 
 FORMAT_VERSION = 1
+
+_ROW = TypeAdapter(tuple[Verdict, tuple[str, ...], FiniteFloat | None])
 
 
 class Store(ABC):
@@ -33,10 +38,10 @@ def encode(answer: Answer) -> str:
     return json.dumps([answer.verdict, answer.categories, answer.probability])
 
 
-def decode(stored: str | bytes) -> Answer:
-    verdict, categories, probability = json.loads(stored)
-    if verdict not in ("safe", "harmful"):
-        raise ValueError("not a verdict")
-    return Answer(
-        verdict, tuple(map(str, categories)), None if probability is None else float(probability)
-    )
+def decode(stored: str | bytes) -> Answer | None:
+    """None for a garbled row, which is as good as absent and gives way to the next verdict."""
+    try:
+        verdict, categories, probability = _ROW.validate_json(stored)
+    except ValidationError:
+        return None
+    return Answer(verdict, categories, probability)

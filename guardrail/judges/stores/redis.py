@@ -12,9 +12,10 @@ from guardrail.store_config import StoreConfig
 _PREFIX = f"guardrail:v{FORMAT_VERSION}"
 _CONNECTIONS = 16
 # One script, so that no other replica sees a step of it alone. The index keeps the store bounded.
+# ARGV[4], if given, is a garbled value to replace. A key of another type is replaced too.
 _PUT = """
-local standing = redis.call('GET', KEYS[1])
-if standing then return standing end
+local standing = redis.pcall('GET', KEYS[1])
+if type(standing) == 'string' and standing ~= ARGV[4] then return standing end
 local now = redis.call('TIME')
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 redis.call('ZADD', KEYS[2], now[1] .. string.format('%06d', now[2]), KEYS[1])
@@ -42,13 +43,17 @@ class RedisStore(Store):
         self._redis: Any = Redis.from_pool(pool)
 
     async def get(self, key: str) -> Answer | None:
-        stored = await self._redis.get(f"{_PREFIX}:verdict:{key}")
+        # Unlike GET, it does not raise on a key of another type.
+        (stored,) = await self._redis.mget(f"{_PREFIX}:verdict:{key}")
         return None if stored is None else decode(stored)
 
     async def put(self, key: str, answer: Answer) -> Answer:
         keys = f"{_PREFIX}:verdict:{key}", f"{_PREFIX}:verdicts"
         values = encode(answer), int(self._config.seconds * 1000), self._config.size
-        return decode(await self._redis.eval(_PUT, 2, *keys, *values))
+        standing = await self._redis.eval(_PUT, 2, *keys, *values)
+        if decode(standing) is None:
+            standing = await self._redis.eval(_PUT, 2, *keys, *values, standing)
+        return decode(standing) or answer
 
     async def claim(self, key: str, holder: str, seconds: float) -> bool:
         milliseconds = max(1, int(seconds * 1000))

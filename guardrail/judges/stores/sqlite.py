@@ -39,9 +39,8 @@ class SqliteStore(Store):
             if standing := _standing(db, key):
                 return standing
             row = key, encode(answer), time.time() + self._config.seconds
-            newest = (
-                db.execute(f"INSERT INTO {_VERDICTS} VALUES (NULL, ?, ?, ?)", row).lastrowid or 0
-            )
+            statement = f"INSERT OR REPLACE INTO {_VERDICTS} VALUES (NULL, ?, ?, ?)"
+            newest = db.execute(statement, row).lastrowid or 0
             db.execute(f"DELETE FROM {_VERDICTS} WHERE number <= ?", [newest - self._config.size])
             return answer
 
@@ -74,6 +73,7 @@ class SqliteStore(Store):
 
 
 def _standing(db: sqlite3.Connection, key: str) -> Answer | None:
-    query = f"SELECT answer FROM {_VERDICTS} WHERE key = ? AND expires > ?"
+    # As bytes, because the driver raises on text that is not UTF-8.
+    query = f"SELECT CAST(answer AS BLOB) FROM {_VERDICTS} WHERE key = ? AND expires > ?"
     rows = db.execute(query, [key, time.time()]).fetchall()
-    return decode(rows[0][0]) if rows else None
+    return decode(rows[0][0] or b"") if rows else None
