@@ -5,13 +5,15 @@ import json
 import multiprocessing
 
 import pytest
-from support import EMAIL, MARKER, MARKER_POLICY, chat, read_lines
+from proxying import send
+from support import EMAIL, MARKER, MARKER_POLICY, chat, read_lines, run_cli
 
 from guardrail import ConfigError, Guard, OverloadedError
 from guardrail.audit import log as audit_log
 from guardrail.audit.files import rotated_files
 from guardrail.audit.reading import Entry, Fault, read_log
 from guardrail_adapters import guarded
+from guardrail_adapters.proxy.child import child_proxy
 
 
 @pytest.fixture
@@ -169,6 +171,57 @@ def test_records_lost_past_the_limit_leave_a_gap(path, monkeypatch):
     kept, gap = read_log(path)
     assert isinstance(kept, Entry)
     assert gap.message.startswith("3 decisions were lost")
+
+
+def test_records_still_waiting_at_the_end_leave_a_gap(path):
+    path.symlink_to("/dev/full")
+    with audited(path) as guard:
+        guard.check_many([chat("hi")] * 3)
+    path.unlink()
+    path.touch()
+    (beside,) = read_log(path)
+    assert (beside.kind, beside.message[:21]) == ("gap", "3 decisions were lost")
+    audited(path)
+    (inside,) = read_log(path)
+    assert (inside.place, inside.message) == (f"{path}:1", beside.message)
+
+
+def test_a_process_that_never_closes_leaves_a_gap_too(path):
+    path.symlink_to("/dev/full")
+    guard = audited(path)
+    guard.check(chat("hi"))
+    path.unlink()
+    audited(path)
+    assert [fault.kind for fault in read_log(path)] == ["gap"]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_proxy_that_loses_records_fails_and_so_does_replay(path, upstream, workers):
+    path.symlink_to("/dev/full")
+    config = {
+        "encoder": "none",
+        "audit": str(path),
+        "proxy": {"upstreams": [{"url": upstream.url}]},
+    }
+    with child_proxy(config, MARKER_POLICY, workers) as proxy:
+        assert send(proxy, "/v1/check", {"prompt": "hi"}).status == 200
+        proxy.process.terminate()
+        assert proxy.process.wait(90) == 2
+        assert "1 decisions never reached" in proxy.log.read_text()
+    path.unlink()
+    path.touch()
+    replayed = run_cli("replay", path)
+    assert (replayed.returncode, "1 decisions were lost" in replayed.stdout) == (1, True)
+
+
+@pytest.mark.parametrize("command", ["check", "scan"])
+def test_a_command_that_loses_records_fails(path, tmp_path, command):
+    path.symlink_to("/dev/full")
+    (tmp_path / "guardrail.yaml").write_text("encoder: none\naudit: audit.jsonl")
+    (tmp_path / "rows.csv").write_text("prompt\nhi")
+    given = ["--prompt", "hi"] if command == "check" else ["rows.csv", "--out", "-"]
+    result = run_cli(command, *given, "--config", "guardrail.yaml", cwd=tmp_path)
+    assert (result.returncode, "error: audit: 1 decisions" in result.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

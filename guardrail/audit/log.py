@@ -4,13 +4,15 @@ import logging
 import os
 import threading
 from collections import deque
+from contextlib import suppress
 
 from guardrail.audit import records
 from guardrail.audit.config import AuditConfig
 from guardrail.audit.files import LogFile
+from guardrail.audit.gap_marks import GapMark, gap_marks
 from guardrail.decision import Decision
 from guardrail.draft import Draft
-from guardrail.errors import ConfigError, OverloadedError
+from guardrail.errors import ConfigError, GuardrailError, OverloadedError
 from guardrail.telemetry import metrics
 from guardrail_policies.schema import Policy
 
@@ -25,7 +27,7 @@ class AuditLog:
         self._reset()
         try:
             with self._file.locked():
-                pass
+                self._write_earlier_gaps()
         except OSError as error:
             raise ConfigError(f"audit: cannot write {config.path}: {error.strerror}") from None
 
@@ -34,6 +36,8 @@ class AuditLog:
         self._held: deque[tuple[bytes, Policy, str]] = deque()
         self._held_bytes = self._lost = 0
         self.failure: str | None = None
+        self._mark = GapMark(self._file.path)
+        self._lost_at_close = 0
 
     @property
     def refuses(self) -> bool:
@@ -68,10 +72,29 @@ class AuditLog:
     def close(self) -> None:
         if self._process == os.getpid():
             self.retry()
-            if unwritten := len(self._held) + self._lost:
-                log.error("%d decisions never reached %s", unwritten, self._file.path)
             with self._lock:
+                if unwritten := len(self._held) + self._lost:
+                    log.error("%d decisions never reached %s", unwritten, self._file.path)
+                    self._mark.leave(unwritten)
+                    self._lost_at_close += unwritten
+                    self._held.clear()
+                    self._held_bytes = self._lost = 0
                 self._file.close()
+
+    def require_complete(self) -> None:
+        """After `close`, for a command, whose exit status must show a loss."""
+        if self._lost_at_close:
+            raise GuardrailError(
+                f"audit: {self._lost_at_close:,} decisions never reached {self._file.path}"
+            )
+
+    def _write_earlier_gaps(self) -> None:
+        """Move the final counts of earlier processes into the log, if there is room by now."""
+        with suppress(OSError):
+            for mark, lost in gap_marks(self._file.path).items():
+                if lost is not None:
+                    self._file.append(records.gap_line(lost))
+                    mark.unlink()
 
     def _flush(self) -> None:
         try:
@@ -81,6 +104,7 @@ class AuditLog:
         except OSError as error:
             metrics.AUDIT_FAILURES.add(1)
             if self.failure is None:
+                self._mark.place()
                 refusing = self._config.when_failing == "refuse"
                 effect = "new checks are refused" if refusing else "traffic goes on"
                 message = "cannot write %s: %s; %s, and records wait in memory"
@@ -88,6 +112,7 @@ class AuditLog:
             self.failure = error.strerror or "unknown error"
         else:
             if self.failure is not None:
+                self._mark.remove()
                 log.warning("%s can be written again", self._file.path)
             self.failure = None
 

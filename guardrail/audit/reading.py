@@ -13,12 +13,15 @@ from typing import IO, Any, Literal
 from pydantic import ValidationError
 
 from guardrail.audit.files import is_unfinished, rotated_files
+from guardrail.audit.gap_marks import gap_marks
 from guardrail.audit.records import FORMAT_VERSION, DecisionRecord
 from guardrail.errors import InputError
 from guardrail_policies.documents import dotted
 from guardrail_policies.schema import Policy
 
 MOST_LINE_BYTES = 256_000_000
+_LOST = "decisions were lost while the log could not be written"
+_UNCOUNTED = "a process could not write its decisions, and still holds them or was killed"
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
@@ -51,6 +54,8 @@ def read_log(path: Path) -> Iterator[Entry | Fault]:
                     yield from _read_file(file, opened, policies)
         if newest is not None:
             yield from _read_file(path, newest, policies)
+    for mark, lost in gap_marks(path).items():
+        yield Fault(str(mark), "gap", _UNCOUNTED if lost is None else f"{lost} {_LOST}")
 
 
 def _is_same(one: IO[bytes], other: IO[bytes]) -> bool:
@@ -87,7 +92,7 @@ def _read_line(line: bytes, place: str, policies: dict[str, Policy]) -> Entry | 
         return Fault(place, "damaged", message)
     if kind == "gap":
         lost = fields.get("lost") if isinstance(fields.get("lost"), int) else "some"
-        return Fault(place, "gap", f"{lost} decisions were lost while the log could not be written")
+        return Fault(place, "gap", f"{lost} {_LOST}")
     try:
         if kind == "policy":
             policy = Policy.model_validate(fields.get("policy"))

@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -7,6 +9,7 @@ import typer
 
 from guardrail import Guard
 from guardrail.config import Config, load_config
+from guardrail.guard import cascade_of
 from guardrail_policies.documents import validate_values
 
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A guardrail.yaml.")]
@@ -37,5 +40,11 @@ def load_settings(config: Path | None, judges: list[str] | None = None) -> Confi
     )
 
 
-def open_guard(settings: Config) -> Guard:
-    return Guard(**settings.guard_arguments())
+@contextmanager
+def open_guard(settings: Config) -> Iterator[Guard]:
+    """The command fails if the audit log has lost any of the guard's decisions."""
+    with Guard(**settings.guard_arguments()) as guard:
+        logs = cascade_of(guard).stages.logs
+        yield guard
+    for log in logs:
+        log.require_complete()

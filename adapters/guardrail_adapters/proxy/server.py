@@ -62,6 +62,8 @@ async def running(setup: Setup, encoder: Reader | None = None) -> AsyncIterator[
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(install_providers())
         stages = Stages.open(setup.config, encoder)
+        for log in stages.logs:
+            stack.callback(log.require_complete)
         stack.push_async_callback(asyncio.to_thread, stages.close)
         proxy = Proxy(setup.config, setup.watched, stages, setup.folder)
         stack.push_async_callback(proxy.close)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import multiprocessing
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ log = logging.getLogger("guardrail.workers")
 
 _RESTART_SECONDS = 1
 _GRACE_SECONDS = 15
+_EXIT_FAILED = 2
 _spawning = multiprocessing.get_context("spawn")
 
 
@@ -67,6 +69,8 @@ def supervise(setup: Setup, count: int, on_ready: Callable[[], None]) -> None:
             for process in alive if len(signals) > 1 or time.monotonic() > give_up else ():
                 process.kill()
             wait([process.sentinel for process in alive], POLL_SECONDS)
+    if any(worker.process.exitcode == _EXIT_FAILED for worker in workers):
+        raise GuardrailError("a worker failed as it stopped; its log gives the cause")
 
 
 def _shared_among(count: int, setup: Setup) -> Setup:
@@ -111,3 +115,4 @@ def _work(setup: Setup, pipe: Connection) -> None:
     except GuardrailError as error:
         with contextlib.suppress(OSError):  # another worker's report has ended the supervisor
             pipe.send(str(error))
+        sys.exit(_EXIT_FAILED)
