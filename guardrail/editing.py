@@ -10,14 +10,19 @@ from guardrail_policies.evidence import Redaction
 
 
 def edits_by_part(redactions: Iterable[Redaction]) -> dict[str, list[Edit]]:
-    """Redactions come sorted. Those that overlap become one edit."""
+    """Redactions that overlap become one edit."""
+    places = [
+        (each.part, start, -end, each.rule, each.replacement)
+        for each in redactions
+        for start, end in each.pieces or [(each.start, each.end)]
+    ]
     edits: dict[str, list[Edit]] = {}
-    for redaction in redactions:
-        own = edits.setdefault(redaction.part, [])
-        if own and redaction.start < own[-1][1]:
-            own[-1] = (own[-1][0], max(own[-1][1], redaction.end), own[-1][2])
+    for part, start, negated_end, _, replacement in sorted(places):
+        own = edits.setdefault(part, [])
+        if own and start < own[-1][1]:
+            own[-1] = (own[-1][0], max(own[-1][1], -negated_end), own[-1][2])
         else:
-            own.append((redaction.start, redaction.end, redaction.replacement))
+            own.append((start, -negated_end, replacement))
     return edits
 
 

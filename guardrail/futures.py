@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
-import threading
+import functools
+import os
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 Steps = Generator[Future[Any], None, T]
+
+MOST_THREADS = 4
 
 
 def wait_for(future: Future[T]) -> Steps[T]:
@@ -60,16 +63,17 @@ async def awaited(steps: Steps[T]) -> T:
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
-    result: Future[T] = Future()
+    """On one of `MOST_THREADS` that the process shares. More work waits its turn."""
+    try:
+        return _pool(os.getpid()).submit(work)
+    except RuntimeError:  # the interpreter is ending
+        return finished(work())
 
-    def target() -> None:
-        try:
-            settle(result, work())
-        except Exception as error:
-            fail(result, error)
 
-    threading.Thread(target=target, name="guardrail-rules", daemon=True).start()
-    return result
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(MOST_THREADS, "guardrail-rules")
 
 
 def finished(value: T) -> Future[T]:

@@ -1,11 +1,13 @@
 """Deriving a recorded decision again from its evidence, under its own policy or another."""
 
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from guardrail.audit.records import DecisionRecord
 from guardrail.decision import derived_fields
 from guardrail.routing import escalation_reasons
+from guardrail.rules import MOST_LISTED_MATCHES, FindingCap
 from guardrail_policies.evaluation import Outcome, evaluate, is_settled, model_rules_for
 from guardrail_policies.evidence import Evidence, Finding
 from guardrail_policies.scanner import Scanner
@@ -56,10 +58,13 @@ class Forecaster:
     def _findings(self, record: DecisionRecord, old: Policy, lacks: list[str]) -> Iterator[Finding]:
         if record.texts is None:
             yield from self._lent_findings(record, old, lacks)
+        # A record that lists every match is compared with a forecast that does too.
+        recorded = record.evidence.findings
+        is_capped = any(finding.matches > 1 for finding in recorded)
+        cap = FindingCap(MOST_LISTED_MATCHES if is_capped else sys.maxsize)
         for text in (text for text in record.texts or () if text.scanned):
-            where = text.model_dump(include={"part", "in_history", "editable"})
             matches = self._scanner.scan_fields(text.text, text.field_lengths, text.stage)
-            yield from (Finding(rule=rule, start=a, end=b, **where) for rule, a, b in matches)
+            yield from cap.findings(matches, text.part, text.in_history, text.editable)
 
     def _lent_findings(
         self, record: DecisionRecord, old: Policy, lacks: list[str]

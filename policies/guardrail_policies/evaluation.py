@@ -107,7 +107,7 @@ def model_rules_for(rules: Sequence[Rule], stages: Sequence[Stage]) -> list[Rule
 
 def _redaction(finding: Finding, replacement: str) -> Redaction:
     where = finding.model_dump(include={"rule", "part", "start", "end"})
-    return Redaction(**where, replacement=replacement)
+    return Redaction(**where, replacement=replacement, pieces=finding.pieces)
 
 
 def action_on(finding: Finding, rule: Rule) -> Action | None:

@@ -1,14 +1,16 @@
 """What detectors, the encoder and judges found. It holds no conversation text."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, model_validator
 
 Action = Literal["allow", "flag", "redact", "block"]
 Stage = Literal["request", "tool_result", "response", "tool_call", "reasoning"]
 Escalation = Literal["multi_turn", "low_agreement", "uncertain", "unfamiliar"]
 Verdict = Literal["safe", "harmful"]
 Sensitivity = Literal["low", "normal", "high"]
+Pieces = Annotated[SkipValidation[tuple[tuple[int, int], ...]], Field(exclude=True, repr=False)]
+"""Where one span stands for many matches, the place of each. They are never recorded."""
 
 
 class Record(BaseModel):
@@ -25,6 +27,8 @@ class Finding(Record):
     in_history: bool = False
     editable: bool = True
     """False where an edit would break the part, as in a signed block or a tool's name."""
+    matches: int = 1
+    pieces: Pieces = ()
 
 
 class Redaction(Record):
@@ -33,6 +37,7 @@ class Redaction(Record):
     start: int
     end: int
     replacement: str
+    pieces: Pieces = ()
 
 
 class Thresholds(Record):

@@ -40,7 +40,8 @@ class Scanner:
         if rules and text:
             views = EscapedViews(text)
             for rule, detectors in rules:
-                spans = {span for detector in detectors for span in views.find(detector)}
+                # Unlike a set, it keeps them nearly in order, which makes the sort quick.
+                spans = dict.fromkeys(span for each in detectors for span in views.find(each))
                 yield from ((rule.id, start, end) for start, end in sorted(spans))
 
 

@@ -1,5 +1,7 @@
 """The routes that only check: no upstream is called."""
 
+import asyncio
+
 from aiohttp import web
 
 from guardrail import InputError
@@ -18,7 +20,8 @@ async def check(cascade: Cascade, body: Json) -> web.Response:
         raise InputError(row.error.replace("the row", "the body"))
     decision = await awaited(cascade.check(Exchange.read(row.messages)))
     changed = decision.action in ("redact", "block")
-    cleaned = {"messages": decision.apply(row.messages) if changed else None}
+    messages = await asyncio.to_thread(decision.apply, row.messages) if changed else None
+    cleaned = {"messages": messages}
     headers = {"x-guardrail-id": decision.id, "x-guardrail-action": decision.action}
     return web.json_response(decision.model_dump(mode="json") | cleaned, headers=headers)
 

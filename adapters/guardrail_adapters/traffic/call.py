@@ -11,7 +11,7 @@ from guardrail.exchange import Exchange
 from guardrail.futures import Steps
 from guardrail.messages import MessageReader
 from guardrail.recovery import BlockedTurns
-from guardrail.rules import Findings
+from guardrail.rules import Findings, redact_off_loop
 from guardrail_adapters.traffic.relay import Relay
 from guardrail_adapters.wire.base import (
     Event,
@@ -78,7 +78,7 @@ class Call:
         if outcome.action == "block":
             return (yield from self.judge_request())
         if outcome.redactions:
-            redact(body, self._exchange, outcome.redactions)
+            yield from redact_off_loop(body, self._exchange, outcome.redactions)
             self.request_changed = True
             self._read(as_conversation)
         return True
@@ -122,7 +122,7 @@ class Call:
             if decision.blocked:
                 refusals[position] = decision.refusal or ""
             elif decision.redactions:
-                redact(body, exchange, decision.redactions)
+                yield from redact_off_loop(body, exchange, decision.redactions)
                 scrub_tokens(body["choices"][position] if body.get("choices") else body)
                 changed = True
         if refusals:

@@ -40,7 +40,7 @@ class _Decoded:
         self._ends = array("q")
         self._shown_starts = array("q")
         self._shown_ends = array("q")
-        pieces = []
+        pieces: list[str] = []
         position = 0
         length = 0
         for start, end, shown in replacements:
