@@ -52,6 +52,7 @@ class Cascade:
     def complete(self, draft: Draft, admitted: bool = False) -> Steps[Decision]:
         if not admitted:
             self.stages.admit()
+            self._admit_answer(draft)
         self.offer_models(draft)
         if not self.needs_models(draft):
             return self.decide(draft)
@@ -63,7 +64,7 @@ class Cascade:
             queued = self.stages.shadow.submit(self._watch(draft), size)
             return meanwhile if queued else self.decide(draft)
         yield from self.ask_encoder(draft, admitted)
-        yield from self._ask_judges(draft, with_shadow=not self.origin.in_path)
+        yield from self._ask_judges(draft, with_shadow=not self.origin.in_path, admitted=admitted)
         return self.decide(draft)
 
     def offer_models(self, draft: Draft) -> None:
@@ -92,7 +93,16 @@ class Cascade:
         history = draft.history or ()
         draft.escalation = escalation_reasons(routing, draft.readings, multi_turn, history)
 
-    def _ask_judges(self, draft: Draft, with_shadow: bool) -> Steps[None]:
+    def _admit_answer(self, draft: Draft) -> None:
+        """An answer is never refused, so one that will need the judges is shed as a request."""
+        if self.panel is None or not self.origin.in_path or not self.needs_models(draft):
+            return
+        multi_turn = draft.as_sent.context.multi_turn and self.policy.routing.multi_turn == "always"
+        is_judged = bool(model_rules_for(self.policy.enforced_rules, ["response"]))
+        if is_judged and (multi_turn or self.encoder is None):
+            self.panel.admit()
+
+    def _ask_judges(self, draft: Draft, with_shadow: bool, admitted: bool = True) -> Steps[None]:
         panel, policy, budget = self.panel, self.policy, self.origin.budget
         wanted = draft.escalation or self.encoder is None
         if panel is None or not wanted or not model_rules_for(policy.rules, draft.stages):
@@ -100,11 +110,13 @@ class Cascade:
         packet = Packet.seal(draft.exchange, policy.rubric)
         draft.packet_digest, draft.quorum = packet.digest, panel.quorum
         known = draft.evidence()
+        is_enforced = bool(model_rules_for(policy.enforced_rules, draft.stages))
         with waiting_in("judges"):
             asked = panel.ask(
                 packet,
                 lambda v: is_settled(policy, known.model_copy(update={"votes": v}), with_shadow),
                 (self.origin.key, budget) if budget else None,
+                may_refuse=is_enforced and not admitted and not self.origin.in_batch,
             )
             draft.votes, draft.voted_at, draft.panel_waived = yield from wait_for(asked)
         if self.origin.needs_whole_panel and any(v.failure == BUDGET_SPENT for v in draft.votes):

@@ -21,7 +21,7 @@ class InputTooLargeError(InputError):
 
 
 class OverloadedError(GuardrailError):
-    """The encoder's queue or the audit log's disk is full. Nothing was checked; try again."""
+    """The encoder's queue, the judges or the audit log's disk is full. Try again."""
 
 
 class TrainingError(GuardrailError):

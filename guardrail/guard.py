@@ -15,6 +15,7 @@ from guardrail.decision import Decision
 from guardrail.encoder.queue import CHARACTERS_A_CHECK, EncoderQueue
 from guardrail.errors import GuardrailError, InputError
 from guardrail.exchange import Exchange, Messages
+from guardrail.origin import Origin
 from guardrail.stages import Stages
 from guardrail_policies import Policy, load_policy
 from guardrail_policies.documents import validate_values
@@ -111,7 +112,8 @@ class Guard:
                     pending.append((error, 0))
                 else:
                     size = CHARACTERS_A_CHECK + exchange.characters
-                    pending.append((futures.run(cascade_of(self).check(exchange)), size))
+                    cascade = cascade_of(self).serving(Origin(in_batch=True))
+                    pending.append((futures.run(cascade.check(exchange)), size))
                     characters += size
                 while len(pending) >= self._batch_checks or characters > self._batch_characters:
                     oldest, size = pending.popleft()

@@ -19,3 +19,5 @@ class Origin:
     trace: Context | None = None
     in_path: bool = False
     """Live traffic waits for the decision."""
+    in_batch: bool = False
+    """The caller paces itself, so it waits for busy judges and is not refused."""

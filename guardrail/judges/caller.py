@@ -8,6 +8,7 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt
 from tenacity import wait_random_exponential as backoff
 
 from guardrail.judges.backends.base import Backend, JudgeError, OutageError, Reply, TransportError
+from guardrail.judges.capacity import Capacity
 from guardrail.judges.config import JudgeConfig, PanelConfig
 from guardrail.judges.formats.base import Prompt
 from guardrail.judges.limits import Breaker, Budget
@@ -19,9 +20,13 @@ _CHARACTERS_A_TOKEN = 4
 class Caller:
     def __init__(self, config: JudgeConfig, panel: PanelConfig, backend: Backend) -> None:
         self._config, self._panel, self._backend = config, panel, backend
-        self._slots = asyncio.Semaphore(config.max_concurrent)
+        self._capacity = Capacity(config.max_concurrent, panel.deadline_ms / 1000)
         self._breaker = Breaker(panel.breaker_failures, panel.breaker_seconds)
         self._paused_until = self._last_price = 0.0
+
+    def has_room(self, backlog: int, patience: float) -> bool:
+        """A judge that is down is not busy: its calls fail at once, and follow `on_error`."""
+        return self._breaker.has_tripped or self._capacity.has_room(backlog, patience)
 
     async def call(self, prompt: Prompt, deadline: float, budget: Budget) -> Reply:
         """A reply with its price. `deadline` is on the event loop's clock."""
@@ -32,7 +37,7 @@ class Caller:
             reraise=True,
         )
         loop = asyncio.get_running_loop()
-        async with self._slots:
+        async with self._capacity.slot(deadline):
             self._breaker.admit()
             started = loop.time()
             try:

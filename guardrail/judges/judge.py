@@ -4,10 +4,12 @@ import asyncio
 import hashlib
 import json
 import os
+from collections import Counter
 from dataclasses import dataclass, replace
 
 from guardrail.judges.backends.base import JudgeError, Reply
 from guardrail.judges.caller import Caller
+from guardrail.judges.capacity import OVERLOADED
 from guardrail.judges.config import JudgeConfig
 from guardrail.judges.formats.base import Answer, Format
 from guardrail.judges.limits import Budget
@@ -16,6 +18,8 @@ from guardrail.judges.stores.base import Store
 from guardrail_policies.evidence import Vote
 
 _POLL_SECONDS = 0.025
+# Of the time that a call can afford to wait. The rest is kept for checks that cannot be refused.
+_PATIENCE = 0.6
 
 
 @dataclass(slots=True)
@@ -34,6 +38,11 @@ class Judge:
         described = json.dumps([*identity, form.version], sort_keys=True, default=str)
         self._fingerprint = hashlib.sha256(described.encode()).hexdigest()[:32]
         self._calls: dict[tuple[str, Budget], _Call] = {}
+        self._wanted: Counter[str] = Counter()
+        """The digests of the packets that checks are waiting for."""
+
+    def has_room(self, patience: float) -> bool:
+        return self._caller.has_room(len(self._wanted), patience)
 
     def packets(self, whole: Packet) -> list[Packet]:
         return whole.split(self._config.max_characters)
@@ -46,10 +55,30 @@ class Judge:
         answers: list[Answer | str] = [answer for answer in stored if answer]
         return self._tally(answers, []) if len(answers) == len(packets) else None
 
-    async def vote(self, packets: list[Packet], deadline: float, budget: Budget) -> Vote:
+    async def vote(
+        self, packets: list[Packet], deadline: float, budget: Budget, may_refuse: bool = False
+    ) -> Vote:
+        digests = {packet.digest for packet in packets}
+        adds_calls = any(digest not in self._wanted for digest in digests)
+        if may_refuse and adds_calls and not self.has_room(_PATIENCE):
+            return Vote(judge=self.name, failure=OVERLOADED)
+        is_alone = not self._wanted
         paid_for: list[Reply] = []
-        results = await asyncio.gather(*(self._ask(p, deadline, budget, paid_for) for p in packets))
+        self._wanted.update(digests)
+        try:
+            asked = (self._ask(packet, deadline, budget, paid_for) for packet in packets)
+            results = await asyncio.gather(*asked)
+        finally:
+            self._forget(digests)
+        if is_alone:  # it waited only for its own packets, so trying again would not help
+            results = ["timeout" if result == OVERLOADED else result for result in results]
         return self._tally(results, paid_for)
+
+    def _forget(self, digests: set[str]) -> None:
+        for digest in digests:
+            self._wanted[digest] -= 1
+            if not self._wanted[digest]:
+                del self._wanted[digest]
 
     def _tally(self, results: list[Answer | str], paid_for: list[Reply]) -> Vote:
         """Harmful if any packet of the transcript is; safe only if every one is."""

@@ -22,8 +22,12 @@ class Breaker:
         self._limit, self._seconds, self._clock = failures, seconds, clock
         self._failures, self._open_until = 0, 0.0
 
+    @property
+    def has_tripped(self) -> bool:
+        return self._failures >= self._limit
+
     def admit(self) -> None:
-        if self._failures >= self._limit:
+        if self.has_tripped:
             if self._clock() < self._open_until:
                 raise JudgeError("breaker_open")
             self._open_until = self._clock() + self._seconds

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from guardrail.errors import GuardrailError
+from guardrail.errors import GuardrailError, OverloadedError
 from guardrail.judges.backends import open_backend
 from guardrail.judges.caller import Caller
+from guardrail.judges.capacity import OVERLOADED
 from guardrail.judges.config import BudgetConfig, JudgeConfig, PanelConfig
 from guardrail.judges.formats import formats_for
 from guardrail.judges.judge import Judge
@@ -29,6 +30,10 @@ IsSettled = Callable[[Votes], bool]
 """Whether no answer of the judges still marked `skipped` could change the outcome."""
 
 _LONGEST_STORE_WAIT_SECONDS = 1.0
+_SHOWN_OVERLOADED_SECONDS = 5.0
+# Lower than a check's, since answers still on their way from the upstream are not yet counted.
+_PATIENCE_BEFORE_GENERATING = 0.3
+_FULL = "the judges have more checks than they can answer in time; try again shortly"
 
 
 class Hearing(NamedTuple):
@@ -57,6 +62,23 @@ class Panel:
         self._lock = threading.Lock()
         self._closed = False
         self._running: LoopThread | None = None
+        self._overloaded_until = 0.0
+
+    @property
+    def is_overloaded(self) -> bool:
+        """Whether a check has lately gone without a judge for lack of room."""
+        return time.monotonic() < self._overloaded_until
+
+    def admit(self) -> None:
+        """Refuse a request whose answer, once paid for, would find no room with the judges."""
+        if self._running is None or self._running.is_inherited:
+            return
+        if sum(judge.has_room(_PATIENCE_BEFORE_GENERATING) for judge in self._judges) < self.quorum:
+            self._note_overload()
+            raise OverloadedError(_FULL)
+
+    def _note_overload(self) -> None:
+        self._overloaded_until = time.monotonic() + _SHOWN_OVERLOADED_SECONDS
 
     def _seat_judges(self) -> None:
         config = self._config
@@ -73,7 +95,9 @@ class Panel:
         packet: Packet,
         is_settled: IsSettled,
         key_budget: tuple[str | None, BudgetConfig] | None,
+        may_refuse: bool = False,
     ) -> Future[Hearing]:
+        """With `may_refuse`, it ends in `OverloadedError` if load keeps it from a quorum."""
         accounts = [("budget", self._config.budget)]
         accounts += [(f"budget:{key_budget[0] or ''}", key_budget[1])] if key_budget else []
         budget = Budget(self._ledger, tuple(own for own in accounts if own[1].is_limited))
@@ -90,7 +114,7 @@ class Panel:
             loop = self._running.loop
             deadline = loop.time() + self._config.deadline_ms / 1000
             return asyncio.run_coroutine_threadsafe(
-                self._gather(packet, deadline, budget, is_settled), loop
+                self._gather(packet, deadline, budget, is_settled, may_refuse), loop
             )
 
     def close(self) -> None:
@@ -105,7 +129,12 @@ class Panel:
         await self._store.aclose()
 
     async def _gather(
-        self, whole: Packet, deadline: float, budget: Budget, is_settled: IsSettled
+        self,
+        whole: Packet,
+        deadline: float,
+        budget: Budget,
+        is_settled: IsSettled,
+        may_refuse: bool,
     ) -> Hearing:
         packets = {judge: judge.packets(whole) for judge in self._judges}
         recalled = await asyncio.gather(*(judge.recall(own) for judge, own in packets.items()))
@@ -122,7 +151,7 @@ class Panel:
             return unheard > 0 and not (may_stop and is_settled(so_far))
 
         asking = {
-            asyncio.create_task(judge.vote(packets[judge], deadline, budget)): judge
+            asyncio.create_task(judge.vote(packets[judge], deadline, budget, may_refuse)): judge
             for judge, vote in (votes.items() if wants_more() else ())
             if vote.skipped
         }
@@ -131,6 +160,10 @@ class Panel:
                 done, _ = await asyncio.wait(asking, return_when=asyncio.FIRST_COMPLETED)
                 voted_at.update((asking[task].name, time.perf_counter()) for task in done)
                 votes.update((asking.pop(task), task.result()) for task in done)
+                if any(vote.failure == OVERLOADED for vote in votes.values()):
+                    self._note_overload()
+                    if may_refuse and sum(not v.failure for v in votes.values()) < self.quorum:
+                        raise OverloadedError(_FULL)
         finally:
             for task in asking:
                 task.cancel()

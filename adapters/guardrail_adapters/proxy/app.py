@@ -87,6 +87,8 @@ class Proxy:
         logs = self._stages.logs
         problems = ["audit_failing"] * any(each.failure for each in logs)
         problems += ["policy_reload_refused"] * self.cascades.has_refused_reload
+        if self._stages.panel is not None and self._stages.panel.is_overloaded:
+            problems.append("judges_overloaded")
         refuses = any(each.refuses for each in logs)
         status = "draining" if self.draining else "refusing" if refuses else "ok"
         digest = self.cascades.get(self._policy).policy_digest
