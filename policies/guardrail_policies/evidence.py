@@ -1,8 +1,8 @@
 """What detectors, the encoder and judges found. It holds no conversation text."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, model_validator
 
 Action = Literal["allow", "flag", "redact", "block"]
 Stage = Literal["request", "tool_result", "response", "tool_call", "reasoning"]
@@ -10,6 +10,8 @@ Escalation = Literal["multi_turn", "low_agreement", "uncertain", "unfamiliar"]
 Signal = Literal["injection", "self_harm"]
 Verdict = Literal["safe", "harmful"]
 Sensitivity = Literal["low", "normal", "high"]
+Pieces = Annotated[SkipValidation[tuple[tuple[int, int], ...]], Field(exclude=True, repr=False)]
+"""Where one span stands for many matches, the place of each. They are never recorded."""
 
 
 class Record(BaseModel):
@@ -26,6 +28,8 @@ class Finding(Record):
     in_history: bool = False
     editable: bool = True
     """False where an edit would break the part, as in a signed block or a tool's name."""
+    matches: int = 1
+    pieces: Pieces = ()
 
 
 class Redaction(Record):
@@ -34,6 +38,7 @@ class Redaction(Record):
     start: int
     end: int
     replacement: str
+    pieces: Pieces = ()
 
 
 class Thresholds(Record):

@@ -34,10 +34,14 @@ class Scanner:
 
     def scan(self, text: str, stage: Stage) -> Iterator[Match]:
         rules = [(rule, detectors) for rule, detectors in self._rules if rule.covers(stage)]
+        reads_secrets = any(rule.match.secret for rule, _ in rules)
+        if reads_secrets and not secrets.may_hold_any(text):
+            rules = [(rule, detectors) for rule, detectors in rules if not rule.match.secret]
         if rules and text:
             views = EscapedViews(text)
             for rule, detectors in rules:
-                spans = {span for detector in detectors for span in views.find(detector)}
+                # Unlike a set, it keeps them nearly in order, which makes the sort quick.
+                spans = dict.fromkeys(span for each in detectors for span in views.find(each))
                 yield from ((rule.id, start, end) for start, end in sorted(spans))
 
 
