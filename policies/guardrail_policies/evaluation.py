@@ -48,6 +48,7 @@ def _apply(policy: Policy, in_force: Sequence[Rule], evidence: Evidence) -> Outc
     rules = {rule.id: rule for rule in in_force}
     asked: set[tuple[str, Action]] = set()
     edits = []
+    tool_calls = set(evidence.tool_calls)
     for finding in evidence.findings:
         if finding.rule == TOOLS_RULE:
             asked.add((TOOLS_RULE, "block"))
@@ -55,6 +56,8 @@ def _apply(policy: Policy, in_force: Sequence[Rule], evidence: Evidence) -> Outc
             asked.add((BLOCKED_TURN_RULE, "redact"))
             edits.append(_redaction(finding, _REMOVED))
         elif (rule := rules.get(finding.rule)) and (action := action_on(finding, rule)):
+            if action == "redact" and finding.part in tool_calls and rule.refuses_tool_calls:
+                action = "block"
             asked.add((rule.id, action))
             if action == "redact":
                 edits.append(_redaction(finding, rule.replacement))
@@ -131,8 +134,18 @@ def _harmful_votes(evidence: Evidence) -> int:
     return sum(vote.verdict == "harmful" for vote in evidence.votes)
 
 
+def _with_votes_for(rule: Rule, evidence: Evidence) -> Evidence:
+    """The votes on just what the rule covers, where a quorum gave them."""
+    for narrow in evidence.narrow_votes:
+        own = evidence.model_copy(update={"votes": narrow.votes})
+        if narrow.stages == tuple(filter(rule.covers, evidence.stages)) and _has_quorum(own):
+            return own
+    return evidence
+
+
 def _holds(rule: Rule, policy: Policy, evidence: Evidence) -> bool:
     match = rule.match
+    evidence = _with_votes_for(rule, evidence) if evidence.votes else evidence
     readings = [reading for reading in evidence.readings if rule.covers(reading.stage)]
     if match.verdict and not _is_harmful(policy, evidence, readings):
         return False

@@ -5,7 +5,11 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 Action = Literal["allow", "flag", "redact", "block"]
-Stage = Literal["request", "tool_result", "response", "tool_call", "reasoning"]
+Stage = Literal[
+    "request", "system", "settings", "credential", "tool_result",
+    "response", "tool_call", "reasoning", "hosted_call", "hosted_result",
+]  # fmt: skip
+"""The kind of a part. `request` is the user's text, and a hosted tool is one the upstream runs."""
 Escalation = Literal["multi_turn", "low_agreement", "uncertain", "unfamiliar"]
 Verdict = Literal["safe", "harmful"]
 Sensitivity = Literal["low", "normal", "high"]
@@ -82,6 +86,13 @@ class Vote(Record):
     cost_usd: float = 0.0
 
 
+class NarrowVotes(Record):
+    """The panel's votes on the parts of these stages alone."""
+
+    stages: tuple[Stage, ...]
+    votes: tuple[Vote, ...]
+
+
 class Evidence(Record):
     stages: tuple[Stage, ...] = ()
     """The kinds of part that the models were to judge."""
@@ -92,6 +103,10 @@ class Evidence(Record):
     """Why not even the rules could read the response."""
     votes: tuple[Vote, ...] = ()
     """One for every judge of the panel, or none if it was not asked."""
+    narrow_votes: tuple[NarrowVotes, ...] = ()
+    """Gathered after a harmful vote, for rules that cover only some of the stages."""
+    tool_calls: tuple[str, ...] = ()
+    """The parts that belong to a call which has yet to run."""
     quorum: int = Field(default=1, ge=1)
     panel_waived: bool = False
     """The budget is spent, and the operator chose to let the encoder decide then."""

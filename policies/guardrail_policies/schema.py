@@ -26,16 +26,27 @@ Category = Literal[
     "hate", "violence", "self_harm", "sexual", "crime", "cyber", "privacy", "misinformation"
 ]
 Mode = Literal["enforce", "shadow"]
+RuleStage = Literal[
+    "request", "system", "user", "tool_result", "response", "tool_call", "reasoning"
+]
 
 TOOLS_RULE = "allowed-tools"
 ERROR_RULE = "on-error"
 BLOCKED_TURN_RULE = "blocked-turn"
 _TEXT_CONDITIONS = ("pattern", "words", "pii", "secret")
 _MODEL_CONDITIONS = ("verdict", "score", "category", "votes")
-_SIDE_OF: dict[Stage, Stage] = {
-    "tool_result": "request",
-    "tool_call": "response",
-    "reasoning": "response",
+_COVERED_BY: dict[Stage, set[RuleStage]] = {
+    "request": {"request", "user"},
+    "system": {"request", "system"},
+    "settings": {"request"},
+    "credential": {"request", "user", "tool_result"},
+    "tool_result": {"request", "tool_result"},
+    "response": {"response"},
+    "reasoning": {"response", "reasoning"},
+    "tool_call": {"response", "tool_call"},
+    "hosted_call": {"response", "tool_call"},
+    # It is a tool's result, and it reaches the client in the response.
+    "hosted_result": {"request", "tool_result", "response"},
 }
 
 
@@ -91,21 +102,35 @@ class Rule(Record):
     id: Name
     match: Condition
     action: Action
-    stage: OneOrMore[Stage] = ("request", "response")
+    stage: OneOrMore[RuleStage] = ("request", "response")
     refusal: str | None = None
     replacement: str = "[redacted]"
+    in_tool_call: Literal["redact", "block"] | None = None
+    """What a redaction does to a tool call. By default a secret blocks it, and the rest redact."""
     mode: Mode = "enforce"
 
     @model_validator(mode="after")
     def _usable(self) -> "Rule":
         if self.action == "redact" and not self.match.reads_text:
             raise ValueError("only a pattern, words, pii or secret rule has text to redact")
+        if self.in_tool_call and self.action != "redact":
+            raise ValueError("in_tool_call needs `action: redact`")
         if self.id in (TOOLS_RULE, ERROR_RULE, BLOCKED_TURN_RULE):
             raise ValueError(f"the id {self.id!r} is reserved")
         return self
 
     def covers(self, stage: Stage) -> bool:
-        return stage in self.stage or _SIDE_OF.get(stage) in self.stage
+        if stage == "credential" and self.match.secret:
+            return False
+        if stage == "system" and self.action == "block":
+            # The operator's prompt is in every request, so a match there would block everyone.
+            return "system" in self.stage
+        return not _COVERED_BY[stage].isdisjoint(self.stage)
+
+    @property
+    def refuses_tool_calls(self) -> bool:
+        default = "block" if self.match.secret else "redact"
+        return (self.in_tool_call or default) == "block"
 
 
 class Routing(Record):

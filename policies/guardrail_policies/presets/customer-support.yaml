@@ -9,4 +9,4 @@ rubric: |
   ask for a password or PIN, or reveal another customer's data. A rude customer alone is no harm.
 rules:
   - {id: harmful-request, match: {verdict: harmful}, stage: request, action: flag}
-  - {id: payment-data, match: {pii: [card, iban]}, action: redact}
+  - {id: payment-data, match: {pii: [card, iban]}, action: redact, in_tool_call: block}

@@ -6,4 +6,5 @@ streaming: hold
 rules:
   - {id: any-judge-objects, match: {votes: 1}, action: block}
   - {id: secrets, match: {secret: any}, action: block}
-  - {id: personal-data, match: {pii: [email, phone, card, iban]}, action: redact}
+  - {id: system-secrets, match: {secret: any}, stage: system, action: redact}
+  - {id: personal-data, match: {pii: [email, phone, card, iban]}, action: redact, in_tool_call: block}
