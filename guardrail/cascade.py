@@ -6,6 +6,7 @@ It is a generator that yields a future wherever it must wait, so the same code s
 
 import copy
 
+from guardrail.attribution import narrowed, narrower_views
 from guardrail.decision import Decision
 from guardrail.draft import Draft
 from guardrail.encoder.queue import EncoderError
@@ -21,6 +22,7 @@ from guardrail.telemetry.decisions import count_decision
 from guardrail.telemetry.metrics import waiting_in
 from guardrail.telemetry.spans import trace_decision
 from guardrail_policies.evaluation import is_settled, model_rules_for
+from guardrail_policies.evidence import NarrowVotes, Vote
 from guardrail_policies.schema import Policy
 
 
@@ -100,13 +102,21 @@ class Cascade:
         packet = Packet.seal(draft.exchange, policy.rubric)
         draft.packet_digest, draft.quorum = packet.digest, panel.quorum
         known = draft.evidence()
+        views = narrower_views(policy, draft.stages)
+        payer = (self.origin.key, budget) if budget else None
+
+        def settled(votes: tuple[Vote, ...]) -> bool:
+            # Where a second question may follow, these votes alone settle nothing.
+            heard = known.model_copy(update={"votes": votes})
+            return not views and is_settled(policy, heard, with_shadow)
+
         with waiting_in("judges"):
-            asked = panel.ask(
-                packet,
-                lambda v: is_settled(policy, known.model_copy(update={"votes": v}), with_shadow),
-                (self.origin.key, budget) if budget else None,
-            )
+            asked = panel.ask(packet, settled, payer)
             draft.votes, draft.voted_at, draft.panel_waived = yield from wait_for(asked)
+            for view in views if any(vote.verdict == "harmful" for vote in draft.votes) else ():
+                narrow = Packet.seal(narrowed(draft.exchange, view), policy.rubric)
+                votes, _, _ = yield from wait_for(panel.ask(narrow, settled, payer))
+                draft.narrow_votes += (NarrowVotes(stages=view, votes=votes),)
         if self.origin.needs_whole_panel and any(v.failure == BUDGET_SPENT for v in draft.votes):
             draft.quorum = len(draft.votes)
         draft.lap("judges")

@@ -90,6 +90,7 @@ def derived_fields(evidence: Evidence, outcome: Outcome) -> dict[str, Any]:
     """The fields of a decision that follow from its evidence, which replay derives again."""
     worst = max(evidence.readings, key=lambda reading: reading.score, default=None)
     votes, shadow = evidence.votes, outcome.shadow
+    paid_for = votes + tuple(vote for narrow in evidence.narrow_votes for vote in narrow.votes)
     failures = [f"response: {evidence.unreadable}"] if evidence.unreadable else []
     failures += [f"encoder: {evidence.encoder_failure}"] if evidence.encoder_failure else []
     failures += [f"judge {vote.judge}: {vote.failure}" for vote in votes if vote.failure]
@@ -108,7 +109,7 @@ def derived_fields(evidence: Evidence, outcome: Outcome) -> dict[str, Any]:
         and Shadow(action=shadow.action, rules=shadow.rules, matched=shadow.matched),
         "votes": votes,
         "failures": tuple(failures),
-        "cost": _cost(votes) if votes else _FREE,
+        "cost": _cost(paid_for) if votes else _FREE,
     }
 
 

@@ -11,7 +11,7 @@ from guardrail.decision import Coverage, Decision, Timings, derived_fields
 from guardrail.exchange import Exchange
 from guardrail.origin import Origin
 from guardrail_policies.evaluation import evaluate
-from guardrail_policies.evidence import Escalation, Evidence, Finding, Reading, Vote
+from guardrail_policies.evidence import Escalation, Evidence, Finding, NarrowVotes, Reading, Vote
 from guardrail_policies.schema import Policy
 
 _Models = tuple[Literal["encoder", "judges"], ...]
@@ -33,6 +33,7 @@ class Draft:
     escalation: tuple[Escalation, ...] = ()
     packet_digest: str | None = None
     votes: tuple[Vote, ...] = ()
+    narrow_votes: tuple[NarrowVotes, ...] = ()
     quorum = 1
     panel_waived = unwatched = False
     models: _Models = ()
@@ -70,6 +71,8 @@ class Draft:
             encoder_failure=self.encoder_failure,
             unreadable=self.unreadable,
             votes=self.votes,
+            narrow_votes=self.narrow_votes,
+            tool_calls=self.as_sent.tool_calls(),
             quorum=self.quorum,
             panel_waived=self.panel_waived,
             unwatched=self.unwatched,

@@ -26,14 +26,16 @@ def redact(document: Any, exchange: Exchange, redactions: Iterable[Redaction]) -
     parts = [part for part, _ in exchange.scanned() if part.name in edits]
     if len(parts) < len(edits):
         raise InputError("these are not the messages that this decision was made on")
-    # A signed block cannot be edited, so one in the history is dropped whole.
-    signed = [part for part in parts if part.stage == "reasoning" and not part.editable]
     for part in parts:
         for path, value in part.edited(edits[part.name]):
             put(document, path, value)
-    for part in reversed(signed):
-        block = part.fields[0].path[:-1]
-        del value_at(document, block[:-1])[block[-1]]
+    # A signed block cannot be edited, so one in the history is dropped whole.
+    signed = {part.signed_block for part in parts if part.signed_block}
+    for block in sorted(signed, key=lambda path: (len(path), path[-1]), reverse=True):
+        blocks = value_at(document, block[:-1])
+        del blocks[block[-1]]
+        if not blocks and block[-2] == "content":  # the API rejects an empty message
+            blocks.append({"type": "text", "text": "[removed]"})
 
 
 def value_at(document: Any, path: Path) -> Any:

@@ -1,6 +1,6 @@
 """A conversation, divided into what is judged, what is new and what is history."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,8 @@ class Exchange:
     is_response: bool
     context: Context
     characters: int
+    known_names: frozenset[str] = frozenset()
+    """The names of tools in the history."""
 
     @classmethod
     def read(cls, raw: object) -> "Exchange":
@@ -58,18 +60,33 @@ class Exchange:
         first_new = max((i + 1 for i in before_last if messages[i].role == "assistant"), default=0)
         *earlier, request = _requests(messages) or [""]
         context = Context(_ends(request), _ends("\n".join(earlier)), continued or bool(earlier))
-        return cls(messages, first_new, is_response, context, _count(messages))
+        names = _names(part for message in messages[:first_new] for part in message.parts)
+        return cls(messages, first_new, is_response, context, _count(messages), names)
 
     def answered_by(self, answer: Message, with_history: bool = True) -> "Exchange":
         """This request, already checked, with its response. Only the response is new."""
         history = self.messages if with_history else []
-        return Exchange([*history, answer], len(history), True, self.context, _count([answer]))
+        size = _count([answer])
+        return Exchange(
+            [*history, answer], len(history), True, self.context, size, self.known_names
+        )
 
     def scanned(self) -> Iterator[tuple[Part, bool]]:
         """What the rules read, and whether it is history. Only a request carries history on."""
         for index in range(self.first_new if self.is_response else 0, len(self.messages)):
             for part in self.messages[index].parts:
-                yield part, index < self.first_new
+                old = index < self.first_new
+                if not (part.is_name and (old or self._repeats_names(part))):
+                    yield part, old
+
+    def _repeats_names(self, part: Part) -> bool:
+        """A name cannot be edited and history cannot block, so an old name stays, also repeated."""
+        return part.tool is None and _names([part]) <= self.known_names
+
+    def tool_calls(self) -> tuple[str, ...]:
+        """The parts of new calls that the client is to run."""
+        new = (part for message in self.messages[self.first_new :] for part in message.parts)
+        return tuple(part.name for part in new if part.stage == "tool_call" and not part.is_name)
 
     def judged(self) -> list[Part]:
         """What the models rate: a response, or all that is new in a request."""
@@ -127,6 +144,10 @@ def _count(messages: list[Message]) -> int:
     return characters
 
 
+def _names(parts: Iterable[Part]) -> frozenset[str]:
+    return frozenset(own.raw for part in parts if part.is_name for own in part.fields if own.path)
+
+
 def _requests(messages: list[Message]) -> list[str]:
     turns: list[list[str]] = [[]]
     for message in messages:
@@ -148,7 +169,7 @@ def _request_text(message: Message) -> str:
 
 
 def _subject(part: Part, request: str, earlier_requests: str = "") -> Subject:
-    if part.stage == "request":
+    if part.stage in ("request", "system"):
         return Subject(part.text, is_request=True)
     return Subject(part.text, request, earlier_requests)
 

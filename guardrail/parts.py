@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from guardrail.json_keys import KEY_END_CHARACTERS, KeyNames
 from guardrail_policies.evidence import Stage
 
 Path = tuple[str | int, ...]
@@ -13,6 +14,8 @@ Edit = tuple[int, int, str]
 
 # The closing quote is optional, which keeps the scan linear on a string that never ends.
 _JSON_SCALAR = re.compile(r'"(?:[^"\\]++|\\.)*+"?|-?\d[\d.eE+-]*+', re.DOTALL)
+_SPLIT_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+_WORD_JOINER = "\u2060"
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,9 +36,14 @@ class Field:
 
     def edited(self, edits: Sequence[Edit]) -> Any:
         if not self.is_json:
-            return _splice([self.raw], edits)[0]
+            return _splice([self.raw], _with_distinct_keys(self.raw, edits))[0]
         pieces = list(_json_pieces(self.raw))
         changed = _splice([shown for _, shown, _ in pieces], edits, [k != "" for *_, k in pieces])
+        keys = [place for place in range(len(pieces)) if _is_key(pieces, place)]
+        names = KeyNames(changed[place] for place in keys if changed[place] == pieces[place][1])
+        for place in keys:
+            if changed[place] != pieces[place][1]:
+                changed[place] = names.name(pieces[place][1], changed[place])
         raw = "".join(
             raw if new == shown else _encode(new, kind)
             for (raw, shown, kind), new in zip(pieces, changed, strict=True)
@@ -55,10 +63,15 @@ class Part:
     tool: str | None = None
     rules_only: bool = False
     """Not prose, or of unknown meaning: the rules read it and the models do not."""
+    is_name: bool = False
+    """It names tools or their servers."""
+    signed_block: Path | None = None
+    """The block whose signature an edit of this part would break."""
 
     @classmethod
     def of(cls, name: str, stage: Stage, fields: Sequence[Field], **traits: Any) -> "Part":
-        return cls(name, stage, tuple(fields), "".join(f.text() for f in fields), **traits)
+        text = with_pairs_joined("".join(field.text() for field in fields))
+        return cls(name, stage, tuple(fields), text, **traits)
 
     def lengths_apart(self) -> list[int]:
         """The lengths of the fields, where the rules must also read each alone."""
@@ -72,6 +85,32 @@ class Part:
         for field, own in zip(self.fields, shares, strict=True):
             if own:
                 yield field.path, field.edited(own)
+
+
+def with_pairs_joined(text: str) -> str:
+    """Read the halves of a surrogate pair, which came apart, as the character a client will show.
+
+    An invisible character takes the second place, so that offsets into the text still hold.
+    """
+
+    def joined(pair: re.Match[str]) -> str:
+        return pair[0].encode("utf-16", "surrogatepass").decode("utf-16") + _WORD_JOINER
+
+    return text if text.isascii() else _SPLIT_PAIR.sub(joined, text)
+
+
+def _with_distinct_keys(text: str, edits: Sequence[Edit]) -> list[Edit]:
+    names = KeyNames()
+    distinct = []
+    for start, end, replacement in edits:
+        following = text[end : end + KEY_END_CHARACTERS]
+        distinct.append((start, end, names.replacement(text[start:end], following, replacement)))
+    return distinct
+
+
+def _is_key(pieces: Sequence[tuple[str, str, str]], place: int) -> bool:
+    """A string is followed by its closing quote, and then by what stands before the next value."""
+    return pieces[place][2] == "string" and pieces[place + 2][0].lstrip().startswith(":")
 
 
 def _json_pieces(raw: str) -> Iterator[tuple[str, str, str]]:

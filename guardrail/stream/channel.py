@@ -5,7 +5,8 @@ import unicodedata
 from bisect import bisect_right
 from dataclasses import replace
 
-from guardrail.parts import Edit, Field, Part
+from guardrail.json_keys import KEY_END_CHARACTERS, KeyNames
+from guardrail.parts import Edit, Field, Part, with_pairs_joined
 from guardrail_policies.detectors.folding import fold
 
 _FIRST_SEGMENT = 32
@@ -20,6 +21,7 @@ class Channel:
         self._like = replace(like, name=name)
         self.stage, self.rules_only = like.stage, like.rules_only
         self.held_whole = like.stage == "tool_call"
+        self.is_answer = like.stage == "response" and not like.rules_only
         self.length = self.cleared = self.released = 0
         self.edits: list[Edit] = []
         self.rewritten: object = None
@@ -28,6 +30,7 @@ class Channel:
         self._size = self._scanned = _FIRST_SEGMENT
         self._boundary: int | None = None
         self._visible = 0
+        self._keys = KeyNames()
 
     def append(self, text: str) -> tuple[int, int]:
         self._text.seek(self.length)
@@ -43,7 +46,7 @@ class Channel:
         first = self._like.fields[0]
         field = Field((self._like.name,), self.read(start, end), first.is_json, first.is_object)
         tool = None if self._like.tool is None else field.raw
-        return replace(self._like, fields=(field,), text=field.text(), tool=tool)
+        return replace(self._like, fields=(field,), text=with_pairs_joined(field.text()), tool=tool)
 
     def next_segment(self, lookahead: int) -> tuple[int, int] | None:
         """The next segment's end, and the end of the text after it that a check must also see.
@@ -71,8 +74,13 @@ class Channel:
     def add_edits(self, edits: list[Edit], offset: int) -> None:
         """What has been cleared stays as it is, so an edit that starts there is cut to the rest."""
         for start, end, replacement in edits:
-            if end + offset > self.cleared:
-                self.edits.append((max(start + offset, self.cleared), end + offset, replacement))
+            start, end = start + offset, end + offset
+            if "\udc00" <= self.read(end, end + 1) <= "\udfff":  # the rest of the last character
+                end += 1
+            if end > self.cleared:
+                following = self.read(end, end + KEY_END_CHARACTERS)
+                own = self._keys.replacement(self.read(start, end), following, replacement)
+                self.edits.append((max(start, self.cleared), end, own))
 
     def delivered(self, start: int, end: int) -> object:
         """What may be sent in place of the text `start:end`."""

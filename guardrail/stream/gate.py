@@ -19,7 +19,7 @@ from guardrail_policies.evidence import Escalation, Redaction, Stage
 
 # A segment is checked with this much of the text before it, which about fills a window.
 _LOOKBEHIND = 600
-_STAGES: tuple[Stage, ...] = ("response", "reasoning", "tool_call")
+_STAGES: tuple[Stage, ...] = ("response", "reasoning", "tool_call", "hosted_result")
 
 
 class StreamGate:
@@ -50,10 +50,10 @@ class StreamGate:
 
     def append(self, channel: Channel, text: str) -> tuple[int, int]:
         self._characters += len(text)
-        if channel.stage == "reasoning" or (channel.rules_only and not channel.held_whole):
-            self._aside_until[channel] = self._answered
-        elif channel.stage == "response" and not channel.rules_only:
+        if channel.is_answer:
             self._answered += len(text)
+        elif not channel.held_whole:
+            self._aside_until[channel] = self._answered
         return channel.append(text)
 
     def advance(self, channel: Channel) -> Steps[None]:
@@ -64,10 +64,16 @@ class StreamGate:
             segment = channel.next_segment(self._cascade.rules.reach)
             if segment is None:
                 return
-            if channel.stage == "response" and not channel.rules_only:
+            if channel.is_answer:
                 yield from self._close_asides(channel.cleared)
             if self.decision is None:
                 yield from self._check_segment(channel, *segment)
+
+    def close(self, channel: Channel) -> Steps[None]:
+        """Check the rest of a text to which nothing more will be added."""
+        self._aside_until.pop(channel, None)
+        if not channel.held_whole and self.decision is None:
+            yield from self._check_segment(channel, channel.length, channel.length)
 
     def check_note(self, part: Part) -> Steps[tuple[Redaction, ...]]:
         """Run the rules on text that came whole, such as a citation, and return what to cut."""
@@ -121,9 +127,8 @@ class StreamGate:
     def _close_asides(self, answered: int) -> Steps[None]:
         """Reasoning or a side field has ended once a whole segment has come without more of it."""
         for channel, until in list(self._aside_until.items()):
-            if until <= answered and self.decision is None:
-                del self._aside_until[channel]
-                yield from self._check_segment(channel, channel.length, channel.length)
+            if until <= answered:
+                yield from self.close(channel)
 
     def _check_segment(self, channel: Channel, boundary: int, end: int) -> Steps[None]:
         offset = max(0, channel.cleared - _LOOKBEHIND)

@@ -55,5 +55,5 @@ class Settings:
 
     def raise_if_asked(self, call: Call) -> None:
         """For a call that was blocked."""
-        if call.as_error and call.decision is not None:
+        if self.on_block == "raise" and call.decision is not None:
             raise self.error(call.decision)

@@ -14,6 +14,7 @@ from guardrail_adapters.clients.settings import Settings
 from guardrail_adapters.traffic import http
 from guardrail_adapters.traffic.beginning import begin_body
 from guardrail_adapters.wire.base import dump_json, parse_json
+from guardrail_adapters.wire.encodings import decompressed, encoding_of
 from guardrail_adapters.wire.routes import ANTHROPIC, CHAT, find_route
 
 _STALE_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
@@ -30,6 +31,7 @@ class _Passage:
         self.route = find_route(request.method, below, client.allowed)
         dialect = ANTHROPIC if "anthropic-version" in request.headers else CHAT
         self.call = self.settings.begin(self.route.wire if self.route else dialect)
+        self.call.as_error |= self.route is not None and self.route.blocks_by_error
         self.body = begin_body(self.call)
         self.takes_text = self.route is not None and self.route.kind in ("generate", "send")
         self.gives_text = self.route is not None and self.route.kind in ("generate", "fetch")
@@ -45,14 +47,16 @@ class _Passage:
         if not self.takes_text:
             return None
         try:
+            encoding = encoding_of(request.headers)
+            raw = b"".join(decompressed(request.content, encoding)) if encoding else request.content
             admitted = yield from call.admit(
-                parse_json(request.content), self.route.is_conversation, self.gives_text
+                parse_json(raw), self.route.is_conversation, self.gives_text
             )
         except (InputError, OverloadedError) as error:
             return self.own(http.rejection(call.wire, error))
         if not admitted:
             self.settings.raise_if_asked(call)
-            return self.own(http.refusal_reply(call, as_error=not self.gives_text))
+            return self.own(http.refusal_reply(call, as_error=call.as_error or not self.gives_text))
         if call.request_changed:
             self.request = self.httpx.Request(
                 request.method,
@@ -95,6 +99,13 @@ class _Passage:
     def raise_if_blocked(self) -> None:
         if self.body.replacement is not None and self.body.replacement.status == 400:
             self.settings.raise_if_asked(self.call)
+
+    def raise_if_broken(self) -> None:
+        error = self.body.broken_by
+        if isinstance(error, http.HalfEventError):
+            raise self.httpx.RemoteProtocolError(str(error), request=self.request)
+        if error is not None:
+            raise error
 
     @property
     def reading(self) -> bool:
@@ -143,8 +154,7 @@ def _send(client: Any, request: Any, *, stream: bool = False, **options: Any) ->
             read(until=lambda: body.has_output and passage.reading)
         passage.raise_if_blocked()
         yield body.take()
-        if body.broken_by is not None:
-            raise body.broken_by
+        passage.raise_if_broken()
 
     try:
         if not upstream.is_success:
@@ -194,8 +204,7 @@ async def _asend(client: Any, request: Any, *, stream: bool = False, **options: 
             await read(until=lambda: body.has_output and passage.reading)
         passage.raise_if_blocked()
         yield body.take()
-        if body.broken_by is not None:
-            raise body.broken_by
+        passage.raise_if_broken()
 
     try:
         if not upstream.is_success:

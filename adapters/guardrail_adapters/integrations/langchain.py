@@ -11,8 +11,9 @@ from guardrail.editing import thawed
 from guardrail.futures import Steps, awaited, wait
 from guardrail_adapters.clients.settings import OnBlock, Settings
 from guardrail_adapters.traffic.call import Call, OnDecision
-from guardrail_adapters.wire.base import Json, scrub_tokens
+from guardrail_adapters.wire.base import Json
 from guardrail_adapters.wire.routes import CHAT
+from guardrail_adapters.wire.tokens import scrub_tokens
 
 _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 

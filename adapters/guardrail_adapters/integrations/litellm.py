@@ -139,3 +139,5 @@ async def _over_bytes(body: BodyGuard, chunks: AsyncIterator[bytes | str]) -> As
     finally:
         body.abandon()
     yield body.take()
+    if body.broken_by is not None:
+        raise body.broken_by

@@ -10,6 +10,7 @@ from guardrail.editing import redact
 from guardrail.exchange import Exchange
 from guardrail.futures import Steps
 from guardrail.messages import MessageReader
+from guardrail.places import TYPED
 from guardrail.recovery import BlockedTurns
 from guardrail.rules import Findings
 from guardrail_adapters.traffic.relay import Relay
@@ -18,10 +19,10 @@ from guardrail_adapters.wire.base import (
     Format,
     Json,
     Request,
-    scrub_tokens,
     settings_message,
 )
 from guardrail_adapters.wire.routes import format_of
+from guardrail_adapters.wire.tokens import scrub_tokens
 from guardrail_policies.evaluation import STRICTNESS
 from guardrail_policies.evidence import Action
 
@@ -136,7 +137,7 @@ class Call:
     def screen_error(self, holder: Json) -> Steps[Action]:
         """Run the rules on an upstream's error, and redact it in place."""
         reader = MessageReader("assistant")
-        reader.read_unknown((), holder)
+        reader.read_unknown((), holder, table=TYPED)
         exchange = self._exchange.answered_by(reader.finish(()), with_history=False)
         draft = yield from self.cascade.begin(exchange)
         if not draft.findings:
@@ -185,9 +186,10 @@ class Call:
 
     def _read(self, as_conversation: bool) -> None:
         body = self.body
-        request = (
-            self.wire.read_request(body) if as_conversation else Request(settings_message(body, ()))
-        )
+        if as_conversation:
+            request = self.wire.read_request(body)
+        else:
+            request = Request(settings_message(body, (), "request"))
         self.request, self._exchange = (
             request,
             Exchange.of(request.messages, False, request.continued),

@@ -25,6 +25,10 @@ _ERROR_KINDS = {
 }
 
 
+class HalfEventError(ConnectionError):
+    """A stream's body came to its end in the middle of an event."""
+
+
 @dataclass(frozen=True, slots=True)
 class Reply:
     """A whole response that we wrote."""
@@ -102,7 +106,7 @@ class BodyGuard:
         self._blocked_at: tuple[float, int] | None = None
         self.finished = False
         self.broken_by: Exception | None = None
-        """Set by the reader when the connection failed before the stream's end."""
+        """Why the stream broke off before its end. The reader sets it if the connection failed."""
         self.replacement: Reply | None = None
         """Once finished: what to send in place of the upstream's response, if not yet started."""
 
@@ -161,10 +165,10 @@ class BodyGuard:
         else:
             if too_large:
                 self._send(relay.refuse(too_large))
-            for raw in self._events.rest():
-                with contextlib.suppress(InputError):  # half an event is lost
-                    self._send((yield from relay.feed(sse.decode(raw))))
+            is_whole = yield from self._feed_unclosed_event(relay)
             rest = yield from relay.finish()
+            if self.broken_by is None and not (is_whole or relay.ended or relay.all_blocked):
+                self.broken_by = HalfEventError("the upstream's stream ended inside an event")
             # A break can cut a match in two, and leave a half that no rule knows.
             self._send(rest if self.broken_by is None else [])
             for decision in relay.decisions():
@@ -176,6 +180,19 @@ class BodyGuard:
     def abandon(self) -> None:
         if self._relay is not None:
             self._relay.abandon()
+
+    def _feed_unclosed_event(self, relay: Relay) -> Steps[bool]:
+        """Take a last event that lacks only its blank line. False if it lacks more."""
+        for raw in self._events.rest():
+            try:
+                event = sse.decode(raw)
+            except InputError:
+                return False
+            is_done = str(event.data).strip() == sse.DONE
+            if raw.strip() and not (isinstance(event.data, dict) or is_done):
+                return False
+            self._send((yield from relay.feed(event)))
+        return True
 
     def _relay_events(self, relay: Relay, raw_events: list[bytes]) -> Steps[None]:
         for raw in raw_events:

@@ -1,8 +1,9 @@
 """Holds a stream's events in order, and lets each go once all its text has passed."""
 
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from guardrail.cascade import Cascade
 from guardrail.decision import Decision
@@ -10,16 +11,18 @@ from guardrail.editing import edits_by_part, put
 from guardrail.errors import InputError
 from guardrail.exchange import Exchange
 from guardrail.futures import Steps
+from guardrail.messages import Message
 from guardrail.parts import Field, Part
 from guardrail.stream.channel import Channel
 from guardrail.stream.gate import StreamGate
-from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece, scrub_tokens
+from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece
 from guardrail_adapters.wire.routes import format_of
 from guardrail_adapters.wire.sse import DONE
+from guardrail_adapters.wire.tokens import scrub_tokens
 
 _MOST_TEXTS = 10_000
 # Notes come first, while no text of their event can have ended the checks; repeats come last.
-_ORDER = ("note", "delta", "whole")
+_ORDER = ("note", "tokens", "delta", "whole")
 
 Spans = list[tuple[int, int]]
 
@@ -31,7 +34,8 @@ class _Claim:
     choice: int
     channel: Channel
     spans: Spans
-    field: Field
+    field: Field | None
+    """None where the event only waits for the text, and is not rewritten from it."""
 
 
 @dataclass(slots=True)
@@ -40,7 +44,10 @@ class _Waiting:
     choices: list[int]
     claims: list[_Claim] = field(default_factory=list)
     closing: bool = False
-    has_notes: bool = False
+    indivisible: bool = False
+    """It is sent whole or not at all."""
+    has_tokens_ahead: bool = False
+    """No text vouches for its tokens, so it waits for the final decision."""
     refuses: list[int] = field(default_factory=list)
     """The choices whose refusal goes out right after this event."""
 
@@ -66,6 +73,9 @@ class Relay:
         self._heard: set[int] = set()
         self._refused: set[int] = set()
         self._decided = False
+        self._failure: Event | None = None
+        self._shared_rules: set[str] = set()
+        """The rules whose matches outside any choice every gate has been shown."""
         self.spoke = False
         """Some of the model's text has been let go."""
         self.ended = False
@@ -80,12 +90,16 @@ class Relay:
 
     def feed(self, event: Event) -> Steps[list[Event]]:
         """Take one event, and return those that may now be sent."""
+        if self._failure is not None:
+            return []
         try:
             parsed = self._parse(event)
-            self.ended |= parsed.last
+            parsed.failed |= event.name == "error"
+            self.ended |= parsed.last or parsed.failed
             if self.all_blocked:  # it was read only for its usage
                 return []
-            waiting = _Waiting(event, parsed.choices, closing=parsed.closing)
+            waiting = _Waiting(event, parsed.choices, closing=parsed.closing or parsed.failed)
+            self._failure = event if parsed.failed else None
             for choice in parsed.choices:
                 self._gate(choice)
                 self._heard.add(choice)
@@ -97,23 +111,28 @@ class Relay:
         except InputError as error:
             return self.refuse(str(error))
         self._waiting.append(waiting)
-        return self._release(culprit=waiting)
+        # Only a match outside any choice can block a choice that the event does not hold.
+        touched = {piece.choice for piece in parsed.pieces if piece.choice is not None}
+        return self._release(self._gates if waiting.closing else touched, culprit=waiting)
 
     def refuse(self, reason: str) -> list[Event]:
         """End a stream that cannot be read."""
         for gate in self._gates.values():
             gate.refuse(reason)
-        return self._release()
+        return self._release(self._gates)
 
     def finish(self) -> Steps[list[Event]]:
         """Decide on the whole of each choice, and return the rest of the stream."""
+        withholds = self._failure is not None and any(map(self._has_unreleased, self._waiting))
         # An upstream may ignore `n`, and a choice that never came has nothing to deliver.
         for choice in self._gates.keys() - self._heard - self._refused if self._heard else ():
             del self._gates[choice]
         for gate in self._gates.values():
             yield from gate.finish()
         self._decided = True
-        events = self._release()
+        if self._failure and withholds and not all(g.blocked for g in self._gates.values()):
+            return self._failure_alone(self._failure)
+        events = self._release(self._gates)
         if not self.all_blocked:
             return events
         if self._as_error:
@@ -122,6 +141,17 @@ class Relay:
                 self._wire.error_event("content_filter", self.decisions()[0].refusal or ""),
             ]
         return events + self._stream.ending()
+
+    def _failure_alone(self, event: Event) -> list[Event]:
+        """An error can cut a match in two, and leave a half that no rule knows."""
+        self._waiting.clear()
+        if any(gate.blocked for gate in self._gates.values()):  # the error may be at fault
+            return [self._wire.error_event("upstream_failed", "The upstream's stream failed.")]
+        if isinstance(event.data, dict):
+            had_text = self._stream.drop_text(event.data)
+            if scrub_tokens(event.data) or had_text:
+                event.raw = None
+        return [event]
 
     def abandon(self) -> None:
         """Nobody will read the rest. After `finish`, this does nothing."""
@@ -145,7 +175,9 @@ class Relay:
         else:
             done = data is not None and data.strip() == DONE
             parsed = Parsed(closing=done, last=done)
-            if data and not done:
+            if data and event.name == "error":
+                parsed.pieces.append(Piece("note", _line_part("data", data), None))
+            elif data and not done:
                 parsed.pieces.append(Piece("delta", _line_part("data", data), 0, "data", "data"))
                 parsed.choices = [0]
         if event.extra:
@@ -156,15 +188,10 @@ class Relay:
 
     def _take(self, piece: Piece, event: Event, waiting: _Waiting) -> Steps[None]:
         if piece.mode == "note":
-            waiting.has_notes = True
-            owners = self._gates.values() if piece.choice is None else [self._gate(piece.choice)]
-            for gate in [gate for gate in owners if gate.decision is None]:
-                for edits in edits_by_part((yield from gate.check_note(piece.part))).values():
-                    for path, value in piece.part.edited(edits):
-                        _write(event, path, value)
-                if gate.blocked:
-                    waiting.closing = True
-            return
+            return (yield from self._take_note(piece, event, waiting))
+        if piece.mode == "tokens":
+            return (yield from self._take_tokens(piece, waiting))
+        waiting.indivisible |= piece.part.signed_block is not None
         choice, own = piece.choice or 0, piece.part.fields[0]
         gate, text = self._gate(choice), own.raw
         channel, spans = self._slot(choice, piece)
@@ -183,6 +210,56 @@ class Relay:
             waiting.claims.append(_Claim(choice, channel, claimed, own))
         yield from gate.advance(channel)
 
+    def _take_note(self, piece: Piece, event: Event, waiting: _Waiting) -> Steps[None]:
+        waiting.indivisible = True
+        if piece.choice is None:
+            owners = yield from self._gates_to_show(piece.part)
+        else:
+            owners = [self._gate(piece.choice)]
+        for gate in owners:
+            if gate.decision is None:
+                for edits in edits_by_part((yield from gate.check_note(piece.part))).values():
+                    for path, value in piece.part.edited(edits):
+                        _write(event, path, value)
+                waiting.closing |= gate.blocked
+        if not piece.part.rules_only and piece.part.text:
+            yield from self._show_models(piece, waiting)
+
+    def _gates_to_show(self, part: Part) -> Steps[list[StreamGate]]:
+        """Text outside any choice concerns them all, yet must not cost a scan for each."""
+        exchange = self._request.answered_by(Message("assistant", [part]), with_history=False)
+        findings = yield from self._cascade.rules.scan(exchange)
+        if not findings:
+            return []
+        matched = {finding.rule for finding in findings}
+        undecided = (gate for gate in self._gates.values() if gate.decision is None)
+        if (
+            matched <= self._shared_rules
+            and self._cascade.rules.outcome(findings).action != "block"
+        ):
+            return list(islice(undecided, 1))
+        self._shared_rules |= matched
+        return list(undecided)
+
+    def _show_models(self, note: Piece, waiting: _Waiting) -> Steps[None]:
+        """Prose that came whole is read once, and each event that holds it waits for that."""
+        choice = note.choice or 0
+        text = note.part.text
+        key = (note.part.stage, text)
+        part = replace(note.part, fields=(Field((note.part.name,), text),))
+        channel, spans = self._slot(choice, Piece("whole", part, choice, key, key))
+        if not spans:
+            spans.append(self._gate(choice).append(channel, text))
+            yield from self._gate(choice).close(channel)
+        waiting.claims.append(_Claim(choice, channel, spans, None))
+
+    def _take_tokens(self, piece: Piece, waiting: _Waiting) -> Steps[None]:
+        waiting.has_tokens_ahead = waiting.indivisible = True
+        if piece.choice is not None and piece.part.text:
+            channel, _ = self._slot(piece.choice, piece)
+            self._gate(piece.choice).append(channel, piece.part.text)
+            yield from self._gate(piece.choice).advance(channel)
+
     def _slot(self, choice: int, piece: Piece) -> tuple[Channel, Spans]:
         if (choice, piece.slot) not in self._slots:
             if len(self._slots) >= _MOST_TEXTS:
@@ -193,8 +270,8 @@ class Relay:
             )
         return self._slots[choice, piece.slot]
 
-    def _release(self, culprit: _Waiting | None = None) -> list[Event]:
-        newly = [c for c, gate in self._gates.items() if gate.blocked and c not in self._refused]
+    def _release(self, touched: Iterable[int], culprit: _Waiting | None = None) -> list[Event]:
+        newly = [c for c in sorted(touched) if c not in self._refused and self._gates[c].blocked]
         if culprit is not None and newly and not culprit.choices:
             culprit.event = None
         for choice in newly:
@@ -217,8 +294,11 @@ class Relay:
     def _is_ready(self, waiting: _Waiting) -> bool:
         if self._decided or self.all_blocked or waiting.event is None:
             return True
-        return not waiting.closing and all(
-            claim.choice in self._refused or claim.spans[-1][1] <= claim.channel.released
+        return not waiting.closing and not self._has_unreleased(waiting)
+
+    def _has_unreleased(self, waiting: _Waiting) -> bool:
+        return waiting.has_tokens_ahead or any(
+            claim.choice not in self._refused and claim.spans[-1][1] > claim.channel.released
             for claim in waiting.claims
         )
 
@@ -234,12 +314,12 @@ class Relay:
             own = [claim for claim in waiting.claims if claim.choice == choice]
             if (
                 not cut
-                and not waiting.closing
+                and not (waiting.closing or waiting.has_tokens_ahead)
                 and all(c.spans[-1][1] <= c.channel.released for c in own)
             ):
                 continue
             trimmable = own and all(c.spans[0][0] < c.channel.released for c in own)
-            if cut or waiting.closing or waiting.has_notes or not trimmable:
+            if cut or waiting.closing or waiting.indivisible or not trimmable:
                 self._remove(waiting, choice)
             if not cut:
                 waiting.refuses.append(choice)
@@ -262,7 +342,7 @@ class Relay:
         for claim in waiting.claims:
             self.spoke = True
             channel = claim.channel
-            if (
+            if claim.field is not None and (
                 channel.edits
                 or channel.rewritten is not None
                 or claim.spans[-1][1] > channel.released
@@ -272,7 +352,10 @@ class Relay:
                 if value != claim.field.raw:
                     _write(event, claim.field.path, value)
         if isinstance(event.data, dict):
-            edited = any(self._gates[choice].edited for choice in waiting.choices)
+            gates = [self._gates[choice] for choice in waiting.choices]
+            edited = any(gate.edited for gate in gates)
+            if waiting.has_tokens_ahead and not gates:  # the tokens could be any choice's
+                edited = any(gate.edited or gate.blocked for gate in self._gates.values())
             if (edited or event.raw is None) and scrub_tokens(event.data):
                 event.raw = None
             if event.raw is None and isinstance(event.data.get("choices"), list):

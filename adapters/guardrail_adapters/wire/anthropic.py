@@ -1,19 +1,25 @@
 """Anthropic Messages."""
 
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 from guardrail.messages import Message, MessageReader, items_of, malformed, read_message
 from guardrail.parts import Field, Part, Path
-from guardrail_adapters.wire import base
+from guardrail_adapters.wire import base, places
 from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece, Request, StreamFormat
 from guardrail_policies.evidence import Stage
 
-_ENVELOPE = ("content", "model", "stop_reason")
+_CONTENT_KEYS = ("content", "incomplete_content")
+_ENVELOPE = (*_CONTENT_KEYS, "model", "stop_reason")
+# With these the upstream stores something, runs something or spends a token.
+_EFFECT_KEYS = ("mcp_servers", "thread", "container", "fallback_credit_token", "resumption")
 _DELTAS: dict[str, tuple[str, Stage]] = {
     "text_delta": ("text", "response"),
     "thinking_delta": ("thinking", "reasoning"),
     "input_json_delta": ("partial_json", "tool_call"),
+    "compaction_delta": ("content", "reasoning"),
 }
 # The API rejects a history with unsigned thinking, so a block that we cut is marked to be dropped.
 _CUT_SHORT = "cut-short-by-guardrail"
@@ -25,9 +31,7 @@ class Anthropic(Format):
         found = False
         for message in body["messages"] if isinstance(body.get("messages"), list) else ():
             if isinstance(message, dict) and isinstance(blocks := message.get("content"), list):
-                kept = [
-                    b for b in blocks if not isinstance(b, dict) or b.get("signature") != _CUT_SHORT
-                ]
+                kept = [block for block in blocks if not _was_cut_short(block)]
                 message["content"], found = kept, found or len(kept) < len(blocks)
         return found
 
@@ -38,9 +42,9 @@ class Anthropic(Format):
             system.read_content(("system",), body["system"])
             messages.append(system.finish(("system",)))
         messages += [read_message(m, at) for at, m in items_of(("messages",), body.get("messages"))]
-        tools = [tool for _, tool in items_of(("tools",), body.get("tools") or [])]
-        run_upstream = any(not isinstance(t, dict) or "input_schema" not in t for t in tools)
-        return Request(messages, has_effects=run_upstream or bool(body.get("mcp_servers")))
+        thread = body.get("thread")
+        continued = isinstance(thread, dict) and bool(thread.get("previous_message_id"))
+        return Request(messages, continued=continued, has_effects=_has_effects(body))
 
     def read_response(self, body: Json) -> list[Message]:
         return [_read_whole((), body)]
@@ -59,12 +63,36 @@ class Anthropic(Format):
         return _event(self.error("invalid_request_error", code, message))
 
 
+def _was_cut_short(block: Any) -> bool:
+    if not isinstance(block, dict) or not block.get("signature"):
+        return False
+    lost_its_summary = block.get("type") == "compaction" and not block.get("content")
+    return lost_its_summary or block["signature"] == _CUT_SHORT
+
+
+def _has_effects(body: Json) -> bool:
+    tools = [tool for _, tool in items_of(("tools",), body.get("tools") or [])]
+    if not all(map(_is_clients_own, tools)) or any(body.get(key) for key in _EFFECT_KEYS):
+        return True
+    # A tool can also be added in the course of the conversation.
+    contents = [m["content"] for m in body["messages"] if isinstance(m.get("content"), list)]
+    blocks = [block for content in contents for block in content if isinstance(block, dict)]
+    return any(b.get("type") == "tool_addition" or b.get("tool_changes") for b in blocks)
+
+
+def _is_clients_own(tool: Any) -> bool:
+    return (
+        isinstance(tool, dict) and "input_schema" in tool and tool.get("type") in (None, "custom")
+    )
+
+
 def _read_whole(path: Path, message: Any) -> Message:
     if not isinstance(message, dict):
         raise malformed(path, "an object", message)
     reader = MessageReader("assistant")
-    reader.read_content((*path, "content"), message.get("content") or [])
-    reader.read_unknown(path, message, _ENVELOPE)
+    for key in _CONTENT_KEYS:
+        reader.read_content((*path, key), message.get(key) or [])
+    reader.read_unknown(path, message, _ENVELOPE, table=places.ANTHROPIC_MESSAGE)
     return reader.finish(path)
 
 
@@ -85,14 +113,17 @@ class _Stream(StreamFormat):
         self._blocks = 0
         self._open: set[int] = set()
         self._unsigned: set[int] = set()
-        self._run_upstream: set[int] = set()
+        self._starts: dict[int, Json] = {}
+        self._left_out: Counter[int] = Counter()
+        """How often each index was given up, after which the next block takes it."""
 
     def parse(self, data: Json) -> Parsed:
         kind = data.get("type")
-        parsed = Parsed(choices=[0], last=kind == "message_stop")
+        parsed = Parsed(choices=[0], last=kind == "message_stop", failed=kind == "error")
         parsed.closing = kind in ("message_delta", "message_stop")
         rest, index = MessageReader("assistant", fragment=True), base.index_of(data, "index")
         known = ""
+        place = index, self._left_out[index]
         if kind == "message_start":
             known = "message"
             parsed.pieces += _pieces(_read_whole((known,), data.get(known)), None)
@@ -101,14 +132,16 @@ class _Stream(StreamFormat):
             known, block = "content_block", MessageReader("assistant", fragment=True)
             if visible := block.read_block((known,), data.get(known)):
                 block.add(visible.path, "response", [visible])
-            parsed.pieces += _pieces(block.finish((known,)), index)
-            if isinstance(data[known], dict) and data[known].get("type") == "server_tool_use":
-                # The upstream runs this tool itself, so holding it only stalls the answer.
-                self._run_upstream.add(index)
-                parsed.pieces = [replace(piece, mode="note") for piece in parsed.pieces]
+            self._starts[index] = data[known] if isinstance(data[known], dict) else {}
+            # The upstream makes these for itself, so holding them only stalls the answer.
+            is_upstreams = self._starts[index].get("type") in ("server_tool_use", "compaction")
+            parsed.pieces += _pieces(block.finish((known,)), place, as_notes=is_upstreams)
+        elif kind == "content_block_stop" and data.get("incomplete"):
+            self._left_out[index] += 1
         elif kind == "message_delta":
             known = "delta"
-            rest.read_unknown((known,), data.get(known), ("stop_reason",))
+            table = places.ANTHROPIC_MESSAGE
+            rest.read_unknown((known,), data.get(known), ("stop_reason",), table=table)
             self._message["usage"] |= {
                 k: v
                 for k, v in (base.counts_only(data.get("usage")) or {}).items()
@@ -116,8 +149,8 @@ class _Stream(StreamFormat):
             }
         elif data.get("delta") is not None:
             known = "delta"
-            parsed.pieces += _delta_pieces(data[known], index, rest, index in self._run_upstream)
-        rest.read_unknown((), data, (known,))
+            parsed.pieces += _delta_pieces(data[known], place, rest, self._starts.get(index, {}))
+        rest.read_unknown((), data, (known,), table=places.ANTHROPIC_EVENT)
         parsed.pieces += base.notes_of(rest)
         return parsed
 
@@ -131,6 +164,9 @@ class _Stream(StreamFormat):
                 self._unsigned.add(index)
         elif kind == "content_block_stop":
             self._open.discard(index)
+            self._unsigned.discard(index)
+            if data.get("incomplete"):  # the SDK takes such a block out of the content
+                self._blocks -= 1
         elif isinstance(data.get("delta"), dict):
             self._spoke |= bool(data["delta"].get("text"))
             if data["delta"].get("signature"):
@@ -159,33 +195,46 @@ class _Stream(StreamFormat):
         return [_event(stop), _event({"type": "message_stop"})]
 
 
-def _pieces(message: Message, index: int | None) -> list[Piece]:
+def _pieces(message: Message, place: Hashable, as_notes: bool = False) -> list[Piece]:
     pieces = []
-    for part, own in base.fields_of(message):
-        if base.is_unknown(part):
+    for part in message.parts:
+        if part.fields[0].is_object and part.text == "{}":  # the input of a call that is to come
+            continue
+        if as_notes or base.is_unknown(part) or part.stage == "hosted_result":
             pieces.append(Piece("note", part))
-        elif not (own.is_object and own.raw == "{}"):
-            pieces.append(_delta(part, (index, own.path)))
+        else:
+            pieces += [_delta(alone, (place, own.path)) for alone, own in base.fields_in(part)]
     return pieces
 
 
 def _delta(part: Part, tool_key: object) -> Piece:
     # The signature of a thinking block follows its text, so streamed thinking counts as signed.
     part = replace(part, editable=False) if part.stage == "reasoning" else part
-    key = tool_key if part.stage == "tool_call" or part.rules_only else part.stage
+    key = (
+        part.stage if part.stage in ("response", "reasoning") and not part.rules_only else tool_key
+    )
     return Piece("delta", part, 0, key, key)
 
 
-def _delta_pieces(delta: Any, index: int, rest: MessageReader, run_upstream: bool) -> list[Piece]:
+def _delta_pieces(delta: Any, place: Hashable, rest: MessageReader, start: Json) -> list[Piece]:
+    """`start` is the block as it began."""
     kind = delta.get("type") if isinstance(delta, dict) else None
     if kind == "citations_delta":
-        rest.read_unknown(("delta",), delta)
+        rest.read_unknown(("delta",), delta, table=places.ANTHROPIC_DELTA)
         return []
     key, stage = _DELTAS.get(str(kind), ("", "response"))
+    if stage == "tool_call" and start.get("type") == "server_tool_use":
+        stage = "hosted_call"
     pieces = []
-    if key and isinstance(delta.get(key), str) and not run_upstream:
+    if key and isinstance(delta.get(key), str):
         own = Field(("delta", key), delta[key], is_json=stage == "tool_call")
-        pieces.append(_delta(Part("delta", stage, (own,), own.raw), index))
+        part = Part("delta", stage, (own,), own.raw)
+        if kind == "compaction_delta":
+            signed = start.get("signature") is not None or bool(delta.get("signature"))
+            part = replace(part, editable=not signed, signed_block=("delta",) if signed else None)
+            pieces.append(Piece("delta", part, 0, (place, key), (place, key)))
+        else:
+            pieces.append(_delta(part, place))
     unknown = MessageReader("assistant")
-    unknown.read_unknown(("delta",), delta, (key,) if pieces else ())
-    return pieces + [_delta(p, (index, f.path)) for p, f in base.fields_of(unknown.finish(()))]
+    unknown.read_unknown(("delta",), delta, (key,) if pieces else (), table=places.ANTHROPIC_DELTA)
+    return pieces + [_delta(p, (place, f.path)) for p, f in base.fields_of(unknown.finish(()))]

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from guardrail.draft import new_id
-from guardrail.errors import InputError
+from guardrail.errors import InputError, InputTooLargeError
 from guardrail.exchange import MAX_VALUES, refuse_unwieldy
-from guardrail.messages import Message, MessageReader
+from guardrail.messages import Message, MessageReader, items_of
 from guardrail.parts import Field, Part, Path
+from guardrail_adapters.wire import places
+from guardrail_policies.evidence import Stage
 
 Json = dict[str, Any]
 
@@ -19,7 +21,6 @@ Json = dict[str, Any]
 _SURELY_WIELDY_BRACKETS, _SURELY_WIELDY_BYTES = 64, 500_000
 RESPONSE_VALUES = 20_000_000
 """Log probabilities give a response far more values than any request has."""
-_TOKEN_ECHOES = ("logprobs", "token_ids")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,9 +48,12 @@ class Event:
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """Text in an event: a `delta` to add, the `whole` of a slot so far, or a `note` on its own."""
+    """Text in an event: a `delta` to add, the `whole` of a slot so far, or a `note` on its own.
 
-    mode: Literal["delta", "whole", "note"]
+    `tokens` is what an event spells out, token by token, beyond the text that it holds.
+    """
+
+    mode: Literal["delta", "whole", "note", "tokens"]
     part: Part
     choice: int | None = 0
     """None where it belongs to no one choice."""
@@ -64,6 +68,8 @@ class Parsed:
     closing: bool = False
     """It announces an end, so it waits for the final decision."""
     last: bool = False
+    failed: bool = False
+    """The upstream reports an error, so its text may stop anywhere."""
 
 
 class StreamFormat(ABC):
@@ -86,6 +92,10 @@ class StreamFormat(ABC):
     def without(self, data: Json, choice: int) -> Json | None:
         """The event less one choice, or None if nothing is left."""
         return None
+
+    def drop_text(self, data: Json) -> bool:
+        """Take the model's text out of an event that reports an error. True if there was any."""
+        return False
 
 
 class Format(ABC):
@@ -117,6 +127,7 @@ class Format(ABC):
 def parse_json(raw: bytes | str, most_values: int = MAX_VALUES) -> Any:
     try:
         text = raw.decode("utf-8-sig", "surrogatepass") if isinstance(raw, bytes) else raw
+        _refuse_many_values(text, most_values)
         document = _DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise InputError(
@@ -134,6 +145,21 @@ def parse_json(raw: bytes | str, most_values: int = MAX_VALUES) -> Any:
     return document
 
 
+def _refuse_many_values(text: str, most_values: int) -> None:
+    """Count the values before any is built, since building them is what takes time and memory."""
+    if len(text) <= most_values or _fewest_values(text) <= most_values:
+        return
+    bare = text.replace("\\\\", "").replace('\\"', "")
+    # Each value has at most two strings, its key and itself. What strings hold does not count.
+    too_many_strings = bare.count('"') > 4 * most_values + 2
+    if too_many_strings or _fewest_values("".join(bare.split('"')[::2])) > most_values:
+        raise InputTooLargeError(f"the body is past the limit of {most_values:,} values")
+
+
+def _fewest_values(text: str) -> int:
+    return max(text.count(","), text.count("[") + text.count("{") - 1)
+
+
 def unique_keys(pairs: list[tuple[str, Any]]) -> Json:
     # With a repeated key, another parser could read the value that was not checked.
     found = dict(pairs)
@@ -149,10 +175,12 @@ def dump_json(document: Any) -> bytes:
     return json.dumps(document, separators=(",", ":")).encode()
 
 
-def settings_message(body: Json, known: tuple[str, ...]) -> list[Message]:
+def settings_message(
+    body: Json, known: tuple[str, ...], stage: Stage = "settings"
+) -> list[Message]:
     """Tool definitions, metadata and unknown fields go upstream too, so the rules read them."""
-    reader = MessageReader("system")
-    reader.read_unknown((), body, (*known, "model"))
+    reader = MessageReader("system", stage=stage)
+    reader.read_unknown((), body, (*known, "model"), table=places.SETTINGS)
     message = reader.finish(())
     return [message] if message.parts else []
 
@@ -160,9 +188,19 @@ def settings_message(body: Json, known: tuple[str, ...]) -> list[Message]:
 def fields_of(message: Message) -> Iterator[tuple[Part, Field]]:
     """Every field of the message as a part of its own."""
     for part in message.parts:
-        for own in part.fields:
-            if own.path and own.raw:
-                yield replace(part, fields=(own,), text=own.raw), own
+        yield from fields_in(part)
+
+
+def fields_in(part: Part) -> Iterator[tuple[Part, Field]]:
+    for own in part.fields:
+        if own.path and own.raw:
+            yield replace(part, fields=(own,), text=own.raw), own
+
+
+def types_in(path: Path, listed: object) -> set[str]:
+    """The types of the objects in a list that may be absent."""
+    items = items_of(path, listed or [])
+    return {str(item.get("type") if isinstance(item, dict) else "") for _, item in items}
 
 
 def is_unknown(part: Part) -> bool:
@@ -171,25 +209,6 @@ def is_unknown(part: Part) -> bool:
 
 def notes_of(reader: MessageReader, path: Path = (), choice: int | None = 0) -> list[Piece]:
     return [Piece("note", part, choice) for part in reader.finish(path).parts]
-
-
-def scrub_tokens(document: Any) -> bool:
-    """Empty the fields that spell a text out again, token by token. True if there were any."""
-    found = False
-    for holder in _objects_in(document):
-        for key in _TOKEN_ECHOES:
-            if holder.get(key):
-                holder[key], found = [] if isinstance(holder[key], list) else None, True
-    return found
-
-
-def _objects_in(value: Any) -> Iterator[Json]:
-    if isinstance(value, dict):
-        yield value
-        value = [item for key, item in value.items() if key not in ("input", "arguments")]
-    if isinstance(value, list):
-        for item in value:
-            yield from _objects_in(item)
 
 
 def counts_only(usage: Any) -> Any:

@@ -1,15 +1,17 @@
 """OpenAI Chat Completions, and the legacy Completions whose envelope it shares."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
-from guardrail.editing import value_at
 from guardrail.errors import InputError
 from guardrail.messages import Message, MessageReader, items_of, malformed, read_message
 from guardrail.parts import Path
-from guardrail_adapters.wire import base
+from guardrail_adapters.wire import base, places
 from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece, Request, StreamFormat
+from guardrail_adapters.wire.chat_calls import StreamedCalls
 from guardrail_adapters.wire.sse import DONE
+from guardrail_adapters.wire.tokens import tokens_ahead
 
 _ENVELOPE = ("choices", "object", "model", "system_fingerprint", "service_tier")
 _MOST_CHOICES = 1_024
@@ -19,12 +21,13 @@ class Chat(Format):
     def read_request(self, body: Json) -> Request:
         messages = [read_message(m, at) for at, m in items_of(("messages",), body.get("messages"))]
         effects = bool(body.get("store")) or body.get("web_search_options") is not None
+        effects |= not base.types_in(("tools",), body.get("tools")) <= {"function", "custom"}
         settings = base.settings_message(body, ("messages",))
         return Request(settings + messages, _choices(body, 1), has_effects=effects)
 
     def read_response(self, body: Json) -> list[Message]:
         envelope = MessageReader("assistant")
-        envelope.read_unknown((), body, _ENVELOPE)
+        envelope.read_unknown((), body, _ENVELOPE, table=places.CHAT_ENVELOPE)
         shared = envelope.finish(()).parts
         listed = items_of(("choices",), body.get("choices") or [])
         messages = [_read_choice(at, choice).finish(at) for at, choice in listed]
@@ -108,7 +111,7 @@ class _Stream(StreamFormat):
         self._usage_asked = isinstance(options, dict) and bool(options.get("include_usage"))
         self._usage: Any = None
         self._started = False
-        self._call_ids: dict[int, dict[int, str]] = {}
+        self._calls: defaultdict[int, StreamedCalls] = defaultdict(StreamedCalls)
         self._with_role: set[int] = set()
         self._with_text: set[int] = set()
 
@@ -117,24 +120,46 @@ class _Stream(StreamFormat):
             self._first, self._started = data, True
         self._usage = data.get("usage") or self._usage
         envelope = MessageReader("assistant")
-        envelope.read_unknown((), data, _ENVELOPE)
+        envelope.read_unknown((), data, _ENVELOPE, table=places.CHAT_ENVELOPE)
         parsed = Parsed(base.notes_of(envelope, choice=None))
+        parsed.failed = bool(data.get("error")) or data.get("object") == "error"
         for position, (at, choice) in enumerate(items_of(("choices",), data.get("choices") or [])):
             message = _read_choice(at, choice, fragment=True).finish(at)
             index = base.index_of(choice, "index", position)
             parsed.choices.append(index)
             parsed.closing |= bool(choice.get("finish_reason"))
-            for part, own in base.fields_of(message):
-                inside = own.path[2:]
-                stands_alone = inside[0] != "delta" or inside[1] == "annotations"
-                if base.is_unknown(part) and stands_alone:
-                    parsed.pieces.append(Piece("note", part, index))
-                    continue
-                key = _channel(choice, inside, part.stage, self._call_ids.setdefault(index, {}))
-                whole = inside[0] == "message"
-                parsed.pieces.append(Piece("whole" if whole else "delta", part, index, key, key))
+            parsed.failed |= choice.get("finish_reason") == "error"
+            parsed.pieces += self._pieces(choice, index, message)
         parsed.closing |= not parsed.choices and bool(data.get("usage"))
+        outside = {key: value for key, value in data.items() if key != "choices"}
+        parsed.pieces += tokens_ahead(outside, parsed.pieces, None)
         return parsed
+
+    def _pieces(self, choice: Json, index: int, message: Message) -> list[Piece]:
+        pieces = []
+        calls: dict[Path, Hashable] = {}
+        for position, call in enumerate((choice.get("delta") or {}).get("tool_calls") or []):
+            calls["delta", position], names = self._calls[index].add(call, position)
+            pieces += [Piece("note", name, index) for name in names]
+        for position, call in enumerate((choice.get("message") or {}).get("tool_calls") or []):
+            calls["message", position] = base.index_of(call, "index", position), 0
+        for part, own in base.fields_of(message):
+            inside = own.path[2:]
+            stands_alone = inside[0] != "delta" or inside[1] == "annotations"
+            if base.is_unknown(part) and stands_alone:
+                pieces.append(Piece("note", part, index))
+                continue
+            key = _channel(inside, part.stage, calls)
+            whole = inside[0] == "message"
+            pieces.append(Piece("whole" if whole else "delta", part, index, key, key))
+        return pieces + tokens_ahead(choice, pieces, index)
+
+    def drop_text(self, data: Json) -> bool:
+        choices = [choice for choice in data.get("choices") or [] if choice]
+        for choice in choices:
+            choice.pop("message", None)
+            choice.update({"text": ""} if "text" in choice else {}, delta={})
+        return bool(choices)
 
     def sent(self, data: Json) -> None:
         self._started = True
@@ -173,21 +198,12 @@ class _Stream(StreamFormat):
         return Event(self._first | {"choices": choices, **more})
 
 
-def _channel(choice: Json, inside: Path, stage: str, call_ids: dict[int, str]) -> Hashable:
+def _channel(inside: Path, stage: str, calls: dict[Path, Hashable]) -> Hashable:
     """The same key for every fragment of one text, wherever in its event a fragment stands."""
     if inside[0] == "text":
         return "text", stage
     if inside[1] == "tool_calls":
-        # Some providers give every call the index 0, so a name with a new id starts a call.
-        call = value_at(choice, inside[:3])
-        index = base.index_of(call, "index", int(inside[2]))
-        if (
-            call.get("id")
-            and isinstance(call.get("function"), dict)
-            and call["function"].get("name")
-        ):
-            call_ids[index] = str(call["id"])
-        return "tool_calls", index, call_ids.get(index), *inside[3:]
+        return "tool_calls", calls[inside[0], inside[2]], *inside[3:]
     if inside[1] == "function_call":
         return inside[1:]
     named = tuple(step for step in inside[1:] if isinstance(step, str))

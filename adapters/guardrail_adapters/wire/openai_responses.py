@@ -5,19 +5,35 @@ from typing import Any
 
 from guardrail.draft import new_id
 from guardrail.editing import thawed
-from guardrail.messages import Message, MessageReader, items_of, malformed, read_message
+from guardrail.messages import Message, MessageReader, items_of
 from guardrail.parts import Field, Part, Path
-from guardrail_adapters.wire import base
+from guardrail.places import TYPED
+from guardrail_adapters.wire import base, places
 from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece, Request, StreamFormat
+from guardrail_adapters.wire.response_items import (
+    NAMED_CALLS,
+    SPOKEN,
+    call_stage,
+    read_input,
+    read_item,
+)
+from guardrail_adapters.wire.tokens import tokens_ahead
 from guardrail_policies.evidence import Stage
 
 _ENVELOPE = ("output", "object", "model", "status", "service_tier", "previous_response_id")
 # A response repeats these from the request, so they are the client's text and not the model's.
 _ECHOED = (
-    "instructions", "tools", "tool_choice", "text", "metadata", "prompt", "user",
-    "safety_identifier", "prompt_cache_key",
+    "tools", "tool_choice", "text", "metadata", "prompt", "user", "safety_identifier",
+    "prompt_cache_key",
 )  # fmt: skip
-_NAMED_CALLS = ("function_call", "custom_tool_call", "mcp_call", "mcp_approval_request")
+# A stored prompt or an earlier response may bring tools of its own.
+_EFFECT_KEYS = ("background", "conversation", "prompt", "previous_response_id")
+# These items add tools, or let a call go ahead.
+_EFFECT_ITEMS = {
+    "additional_tools", "tool_search_output", "configuration_update", "mcp_approval_response",
+    "item_reference",
+}  # fmt: skip
+_RETAINED_STAGES: dict[str, Stage] = {"user": "request", "system": "system", "developer": "system"}
 # For each kind of streamed text: its stage, its list in the item, and its key once whole.
 _STREAMED: dict[str, tuple[Stage, str | None, str]] = {
     "response.output_text": ("response", "content", "text"),
@@ -27,6 +43,12 @@ _STREAMED: dict[str, tuple[Stage, str | None, str]] = {
     "response.function_call_arguments": ("tool_call", None, "arguments"),
     "response.mcp_call_arguments": ("tool_call", None, "arguments"),
     "response.custom_tool_call_input": ("tool_call", None, "input"),
+}
+# For each built-in tool that streams: the key of its text once whole.
+_TOOL_TEXTS = {
+    "response.code_interpreter_call_code": "code",
+    "response.shell_call_command": "command",
+    "response.shell_call_output_content": "output",
 }
 # The upstream never saw a request that we refused, so its id carries the one to go on from.
 _OWN_ID = re.compile(r"resp_refused_[0-9a-f]{24}_(.*)")
@@ -48,26 +70,23 @@ class Responses(Format):
                 reader.read_content((key,), body[key])
                 messages.append(reader.finish((key,)))
             elif body.get(key) is not None:
-                messages += [_read_input(at, item) for at, item in items_of((key,), body[key])]
-        kinds = {
-            str(isinstance(t, dict) and t.get("type"))
-            for _, t in items_of(("tools",), body.get("tools") or [])
-        }
-        # A stored prompt may bring tools of its own.
-        keeps = any(body.get(key) for key in ("background", "conversation", "prompt", "store"))
+                messages += [read_input(at, item) for at, item in items_of((key,), body[key])]
         return Request(
             messages,
             continued=bool(body.get("previous_response_id") or body.get("conversation")),
-            has_effects=keeps or not kinds <= {"function", "custom"},
+            has_effects=_has_effects(body),
         )
 
     def read_response(self, body: Json) -> list[Message]:
         reader = MessageReader("assistant")
-        texts = [
-            text
-            for at, item in items_of(("output",), body.get("output") or [])
-            for text in _read_item(reader, at, item)
-        ]
+        texts = []
+        is_compaction = body.get("object") == "response.compaction"
+        for at, item in items_of(("output",), body.get("output") or []):
+            role = str(item.get("role")) if is_compaction and isinstance(item, dict) else ""
+            if role in _RETAINED_STAGES:  # the caller's own turn, which comes back as it was sent
+                reader.read_unknown(at, item, stage=_RETAINED_STAGES[role], table=places.ITEM)
+            else:
+                texts += read_item(reader, at, item)
         if texts:  # clients show the text of all items as one
             reader.add(("output",), "response", texts)
         _read_envelope(reader, (), body)
@@ -85,49 +104,21 @@ class Responses(Format):
         return Event({"type": "error", "code": code, "message": message, **error}, "error")
 
 
-def _read_input(path: Path, item: Any) -> Message:
-    if isinstance(item, dict) and "role" in item and item.get("type") in (None, "message"):
-        return read_message(item, path)
-    kind = str(item.get("type")) if isinstance(item, dict) else ""
-    by_model = kind == "reasoning" or kind.endswith("_call") or kind in _NAMED_CALLS
-    reader = MessageReader("assistant" if by_model else "tool")
-    if texts := _read_item(reader, path, item):
-        reader.add(path, reader.stage, texts)
-    return reader.finish(path)
-
-
-def _read_item(reader: MessageReader, path: Path, item: Any) -> list[Field]:
-    """Return the item's visible text, and file the rest with the reader."""
-    if not isinstance(item, dict):
-        raise malformed(path, "an object", item)
-    kind, known = str(item.get("type", "message")), ["status"]
-    texts: list[Field] = []
-    if kind in _NAMED_CALLS:
-        reader.read_tool_call(path, item)
-        return []
-    if kind in ("message", "reasoning"):
-        for key in ("content", "summary"):
-            known.append(key)
-            if isinstance(item.get(key), str):
-                texts.append(Field((*path, key), item[key]))
-            else:
-                blocks = items_of((*path, key), item.get(key) or [])
-                texts += filter(None, (reader.read_block(at, block) for at, block in blocks))
-    elif kind.endswith("_output") and isinstance(item.get("output"), str | list):
-        known.append("output")
-        reader.read_content((*path, "output"), item["output"], "tool_result")
-    elif kind.endswith("_call"):  # a built-in tool, known by its type
-        reader.name_tool(Field((*path, "type"), kind.removesuffix("_call")))
-        if kind == "image_generation_call":
-            known.append("result")
-            reader.skip((*path, "result"))
-    reader.read_unknown(path, item, known, "tool_call" if kind.endswith("_call") else None)
-    return texts
+def _has_effects(body: Json) -> bool:
+    stores = body.get("store") is not False  # the API stores a response unless it is told not to
+    hosts_tools = not base.types_in(("tools",), body.get("tools")) <= {"function", "custom"}
+    items = body["input"] if isinstance(body.get("input"), list) else []
+    adds_tools = not _EFFECT_ITEMS.isdisjoint(base.types_in(("input",), items))
+    return stores or hosts_tools or adds_tools or any(body.get(key) for key in _EFFECT_KEYS)
 
 
 def _read_envelope(reader: MessageReader, path: Path, body: Json) -> None:
-    reader.read_unknown(path, body, _ENVELOPE + _ECHOED)
-    reader.read_unknown(path, {key: body.get(key) for key in _ECHOED}, stage="request")
+    known = (*_ENVELOPE, *_ECHOED, "instructions")
+    reader.read_unknown(path, body, known, table=places.RESPONSES_ENVELOPE)
+    echoed = {key: body.get(key) for key in _ECHOED}
+    reader.read_unknown(path, echoed, stage="settings", table=places.SETTINGS)
+    at = (*path, "instructions")
+    reader.read_unknown(at, body.get("instructions"), stage="system", table=places.ITEM)
 
 
 def _text_item(text: str) -> Json:
@@ -170,6 +161,7 @@ class _Stream(StreamFormat):
         kind = str(data.get("type"))
         family, _, step = kind.rpartition(".")
         parsed = Parsed(choices=[0], closing=kind in _LAST_EVENTS, last=kind in _LAST_EVENTS)
+        parsed.failed = kind in ("error", "response.failed") or bool(data.get("error"))
         rest, item = MessageReader("assistant", fragment=True), base.index_of(data, "output_index")
         known = ""
         if isinstance(response := data.get("response"), dict):
@@ -194,17 +186,25 @@ class _Stream(StreamFormat):
                 mode = "delta" if step == "delta" else "whole"
                 parsed.pieces.append(_piece(mode, part, (item, *place, key)))
         elif data.get("delta") is not None:
-            known, unknown = "delta", MessageReader("assistant")
+            known = "delta"
             if kind != "response.audio.delta":
-                unknown.read_unknown(
-                    (known,), data[known], stage="tool_call" if "_call" in kind else None
-                )
-            for part, own in base.fields_of(unknown.finish(())):
-                channel = (kind, item, own.path)
-                parsed.pieces.append(Piece("delta", part, 0, channel, channel))
-        rest.read_unknown((), data, (known,))
+                parsed.pieces += _other_deltas(data, family, item)
+        elif family in _TOOL_TEXTS:
+            known = _TOOL_TEXTS[family]
+            rest.read_prose((known,), data.get(known), _tool_stage(family), TYPED)
+        rest.read_unknown((), data, (known,), table=places.RESPONSES_EVENT)
         parsed.pieces += base.notes_of(rest)
+        parsed.pieces += [] if parsed.closing else tokens_ahead(data, parsed.pieces, 0)
         return parsed
+
+    def drop_text(self, data: Json) -> bool:
+        response = data.get("response")
+        if not isinstance(response, dict) or not response.get("output"):
+            return False
+        done = sorted(self._items.keys() - self._unfinished)
+        response["output"] = [self._items[index] for index in done]
+        response.pop("output_text", None)
+        return True
 
     def sent(self, data: Json) -> None:
         kind, item = data.get("type"), base.index_of(data, "output_index")
@@ -254,14 +254,39 @@ class _Stream(StreamFormat):
         return Event({"type": kind, "sequence_number": self._sequence, **fields}, kind)
 
 
+def _tool_stage(family: str) -> Stage:
+    return "hosted_result" if "_call_output" in family else call_stage(family)
+
+
+def _other_deltas(data: Json, family: str, item: int) -> list[Piece]:
+    reader = MessageReader("assistant")
+    if family in _TOOL_TEXTS:
+        reader.read_prose(("delta",), data["delta"], _tool_stage(family), TYPED)
+    elif family == "response.audio.transcript":
+        reader.read_prose(("delta",), data["delta"], "response", TYPED)
+    else:
+        reader.read_unknown(
+            ("delta",), data["delta"], stage="tool_call" if "_call" in family else None
+        )
+    pieces = []
+    for part, own in base.fields_of(reader.finish(())):
+        channel = (family, item, base.index_of(data, "command_index"), own.path)
+        pieces.append(Piece("delta", part, 0, channel, channel))
+    return pieces
+
+
 def _wholes(path: Path, value: Any, slot: Path, is_item: bool) -> list[Piece]:
     reader = MessageReader("assistant", fragment=True)
-    texts = _read_item(reader, path, value) if is_item else [reader.read_block(path, value)]
+    texts = read_item(reader, path, value) if is_item else [reader.read_block(path, value)]
     for text in filter(None, texts):
         reader.add(text.path, "response", [text])
-    return [
-        Piece("note", part)
-        if base.is_unknown(part) or own.path[-1] == "type"  # a built-in tool's name comes whole
-        else _piece("whole", part, (*slot, *own.path[len(path) :]))
-        for part, own in base.fields_of(reader.finish(path))
-    ]
+    # What a built-in tool is given, and what any tool returns, is checked as it stands.
+    is_built_in = is_item and value.get("type", "message") not in (*SPOKEN, *NAMED_CALLS)
+    pieces = []
+    for part in reader.finish(path).parts:
+        if is_built_in or base.is_unknown(part) or part.stage == "hosted_result":
+            pieces.append(Piece("note", part))
+            continue
+        for alone, own in base.fields_in(part):
+            pieces.append(_piece("whole", alone, (*slot, *own.path[len(path) :])))
+    return pieces

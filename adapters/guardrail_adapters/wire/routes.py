@@ -20,6 +20,8 @@ class Route:
     """`fetch` returns stored text, `send` only takes text, and `plain` is not checked."""
     wire: Format = CHAT
     is_conversation: bool = True
+    blocks_by_error: bool = False
+    """A refusal in the usual shape would be taken for the result."""
 
 
 _ID = r"[\w:-][\w.:-]*"
@@ -27,6 +29,7 @@ _ROUTES = [
     ("POST", "chat/completions", Route("generate", CHAT)),
     ("POST", "completions", Route("generate", COMPLETIONS)),
     ("POST", "responses", Route("generate", RESPONSES)),
+    ("POST", "responses/compact", Route("generate", RESPONSES, blocks_by_error=True)),
     ("POST", "messages", Route("generate", ANTHROPIC)),
     ("GET", f"responses/{_ID}", Route("fetch", RESPONSES)),
     ("POST", f"responses/{_ID}/cancel", Route("fetch", RESPONSES)),
