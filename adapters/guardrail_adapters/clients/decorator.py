@@ -2,13 +2,12 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, TypeVar, cast
 
 from guardrail import ConfigError, Guard, InputError
-from guardrail.editing import thawed
-from guardrail.exchange import as_mapping, refuse_unwieldy
 from guardrail.futures import Steps, awaited, wait
+from guardrail_adapters.clients.arguments import RequestArguments
 from guardrail_adapters.clients.settings import OnBlock, Settings
 from guardrail_adapters.traffic.call import Call, OnDecision
 from guardrail_adapters.traffic.objects import ObjectStream
@@ -16,8 +15,6 @@ from guardrail_adapters.wire.base import Json
 from guardrail_adapters.wire.routes import CHAT
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_USUAL_NAMES = ("messages", "prompt", "question", "query", "message", "text")
 
 
 def guarded(
@@ -29,7 +26,7 @@ def guarded(
 ) -> Callable[[Function], Function]:
     """Check a function's request before it runs, and its text before the caller sees it.
 
-    `request` names the parameter that holds the prompt or the messages. By default it is one
+    `request` names the parameter that holds the prompt or the messages. By default it is those
     with a usual name, or else every one that is given text or messages.
     """
     settings = Settings(guard, on_block, on_decision)
@@ -85,38 +82,19 @@ class _Run:
     ) -> None:
         self._settings, self._bound = settings, bound
         self._call: Call = settings.begin(CHAT)
-        bound.apply_defaults()
-        given: dict[str | int, Any] = {}
-        self._holders: dict[str | int, Any] = {}
-        for name, value in bound.arguments.items():
-            holder: Any = bound.arguments
-            own: dict[Any, Any] = {name: value}
-            if bound.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
-                holder = own = value
-            elif bound.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL:
-                holder = bound.arguments[name] = list(value)
-                own = dict(enumerate(value))
-            given |= own
-            self._holders |= dict.fromkeys(own, holder)
-        usual = [name for name in _USUAL_NAMES if isinstance(given.get(name), str | list)]
-        names: Sequence[str | int] = (
-            [request] if request else usual[:1] or [k for k, v in given.items() if _is_request(v)]
-        )
-        self._requests = {name: given[name] for name in names if given.get(name) is not None}
+        self._request = RequestArguments(bound, request)
 
     @property
     def refusal(self) -> str:
         return self._call.refusal or ""
 
     def admit(self) -> Steps[bool]:
-        listed = {name: _as_messages(value, str(name)) for name, value in self._requests.items()}
-        messages = [message for own in listed.values() for message in own]
+        messages = self._request.messages()
         if messages and not (yield from self._call.admit({"messages": messages})):
             self._settings.raise_if_asked(self._call)
             return False
-        for name, cleaned in listed.items() if self._call.request_changed else ():
-            is_text = isinstance(self._requests[name], str)
-            self._holders[name][name] = cleaned[0]["content"] if is_text else cleaned
+        if self._call.request_changed:
+            self._request.replace(messages)
         return True
 
     def invoke(self, function: Callable[..., Any]) -> Any:
@@ -141,18 +119,3 @@ def _completion(text: object, key: str) -> Json:
     if not isinstance(text, str):
         raise InputError(f"a guarded function must give text, not {type(text).__name__}")
     return {"choices": [{"index": 0, key: {"content": text}}]}
-
-
-def _is_request(value: object) -> bool:
-    first = as_mapping(value[0]) if isinstance(value, list) and value else None
-    return isinstance(value, str) or (isinstance(first, dict) and "role" in first)
-
-
-def _as_messages(value: object, name: str) -> list[Json]:
-    if isinstance(value, str):
-        return [{"role": "user", "content": value}]
-    if not isinstance(value, list | tuple):
-        raise InputError(f"{name} must be text or a list of messages, not {type(value).__name__}")
-    messages = list(map(as_mapping, value))
-    refuse_unwieldy(messages, name)
-    return list(map(thawed, messages))
