@@ -75,8 +75,10 @@ class ProxyConfig(Record):
     request_check: Literal["beside", "before"] = "beside"
     allow_routes: tuple[Annotated[str, Field(pattern=r"^([A-Z]+ )?/\S*$")], ...] = ()
     max_body_bytes: int = Field(default=32_000_000, ge=1)
+    max_bytes_in_flight: int = Field(default=128_000_000, ge=1)
     max_open_requests: int = Field(default=1_024, ge=1)
     upstream_timeout_seconds: float = Field(default=600, gt=0)
+    client_timeout_seconds: float = Field(default=60, gt=0)
     drain_seconds: float = Field(default=30, gt=0)
 
     @field_validator("keys")

@@ -1,13 +1,10 @@
 """The proxy's front: who is asking, whether they may, and which route answers."""
 
 import asyncio
-import logging
 import math
 import time
-import traceback
 from pathlib import Path
 
-import aiohttp
 from aiohttp import web
 from opentelemetry import propagate, trace
 
@@ -22,21 +19,23 @@ from guardrail.telemetry import metrics
 from guardrail.telemetry.spans import tracer
 from guardrail_adapters.proxy import checking, prometheus
 from guardrail_adapters.proxy.access import Keys, Terms
-from guardrail_adapters.proxy.bodies import read_body
+from guardrail_adapters.proxy.bodies import Bodies, Body
 from guardrail_adapters.proxy.console.page import page
 from guardrail_adapters.proxy.console.recent import RecentDecisions
+from guardrail_adapters.proxy.failures import failure_reply
 from guardrail_adapters.proxy.forwarding import respond
 from guardrail_adapters.proxy.gateway import Gateway
 from guardrail_adapters.proxy.otlp import is_exported
 from guardrail_adapters.proxy.policies import Cascades, Watched
+from guardrail_adapters.proxy.writing import ClientGoneError, Writer
 from guardrail_adapters.traffic import http
 from guardrail_adapters.wire.base import Format, parse_json
 from guardrail_adapters.wire.routes import ANTHROPIC, CHAT, without_prefix
 
-log = logging.getLogger("guardrail.proxy")
-
 _CONSOLE = ("/console", "/console/", "/console/recent", "/console/check")
 _MINUTE = 60
+_CLIENT_GONE = 499
+"""The status that is counted for a response which nobody took."""
 
 
 class Proxy:
@@ -49,6 +48,7 @@ class Proxy:
         self._is_traced = is_exported("TRACES")
         self._recent = RecentDecisions(folder) if config.proxy.console else None
         stages.logs.extend([self._recent.log] if self._recent else [])
+        self._bodies = Bodies(config.proxy.max_body_bytes, config.proxy.max_bytes_in_flight)
         self.open_requests = 0
         self.draining = False
 
@@ -79,7 +79,7 @@ class Proxy:
             return web.json_response(await asyncio.to_thread(recent.summary, terms.key))
         else:
             answer = self._answer_traced if self._is_traced else self._answer
-            response = await answer(request, terms, path, wire)
+            response = await answer(request, terms, wire)
         metrics.REQUESTS.add(1, str(response.status), (terms and terms.key) or "")
         return response
 
@@ -94,7 +94,7 @@ class Proxy:
         return web.json_response(state, status=200 if status == "ok" else 503)
 
     async def _answer_traced(
-        self, request: web.BaseRequest, terms: Terms, path: str, wire: Format
+        self, request: web.BaseRequest, terms: Terms, wire: Format
     ) -> web.StreamResponse:
         # No path, header or exception goes into the span: each could hold a user's text.
         with tracer.start_as_current_span(
@@ -104,26 +104,31 @@ class Proxy:
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
-            response = await self._answer(request, terms, path, wire)
+            response = await self._answer(request, terms, wire)
             span.set_attribute("http.response.status_code", response.status)
             if response.status >= 500:
                 span.set_status(trace.StatusCode.ERROR)
             return response
 
     async def _answer(
-        self, request: web.BaseRequest, terms: Terms, path: str, wire: Format
+        self, request: web.BaseRequest, terms: Terms, wire: Format
     ) -> web.StreamResponse:
         if self.open_requests >= self._config.max_open_requests or self.draining:
             full = OverloadedError("The proxy is full; try again shortly.")
             return respond(http.rejection(wire, full))
         self.open_requests += 1
+        writer = Writer(request, self._config.client_timeout_seconds)
         try:
             terms = terms.tightened(request.headers, self.cascades.offered)
             if not await self._within_rate(terms):
                 return _rate_limited(wire)
             cascade = self.cascades.get(terms.policy, terms.added_policy, terms.fail_closed)
             origin = Origin(key=terms.key, budget=terms.budget, needs_whole_panel=terms.fail_closed)
-            return await self._route(request, cascade.serving(origin), path, wire)
+            with self._bodies.of(request) as body:
+                response = await self._route(request, body, writer, cascade.serving(origin), wire)
+            return await writer.deliver(response)
+        except ClientGoneError:
+            return web.Response(status=_CLIENT_GONE)
         except (InputError, OverloadedError) as error:
             return respond(http.rejection(wire, error))
         except Exception as error:
@@ -138,20 +143,20 @@ class Proxy:
         return await awaited(wait_for(self._stages.ledger.charge([charge])))
 
     async def _route(
-        self, request: web.BaseRequest, cascade: Cascade, path: str, wire: Format
+        self, request: web.BaseRequest, body: Body, writer: Writer, cascade: Cascade, wire: Format
     ) -> web.StreamResponse:
+        path = without_prefix(request.rel_url.raw_path)
         from_console = self._recent is not None and path == "/console/check"
         if request.method != "POST" or not (from_console or path in ("/check", "/moderations")):
-            return await self._gateway.handle(request, cascade, path, wire)
+            return await self._gateway.handle(request, body, writer, cascade, wire)
         # A browser adds its password unasked, but lets no other site send this type.
         if from_console and request.content_type != http.JSON:
             raise InputError(f"the content type must be {http.JSON}")
-        body = parse_json(await read_body(request, self._config.max_body_bytes))
-        if not isinstance(body, dict):
+        asked = parse_json(await body.read())
+        if not isinstance(asked, dict):
             raise InputError("the body must be a JSON object")
-        return await (checking.moderate if path == "/moderations" else checking.check)(
-            cascade, body
-        )
+        answer = checking.moderate if path == "/moderations" else checking.check
+        return await answer(cascade, asked)
 
 
 def _rate_limited(wire: Format) -> web.Response:
@@ -162,19 +167,7 @@ def _rate_limited(wire: Format) -> web.Response:
 
 
 def _failure(request: web.BaseRequest, wire: Format, error: Exception) -> web.Response:
-    if isinstance(error, TimeoutError):
-        reply = http.error_reply(
-            wire, 504, "upstream_timeout", "The upstream did not answer in time."
-        )
-    elif isinstance(error, aiohttp.ClientError | OSError):
-        reply = http.error_reply(wire, 502, "upstream_failed", "The upstream could not be reached.")
-    else:
-        # The message is left out because it could quote the conversation.
-        frames = "".join(traceback.format_tb(error.__traceback__))
-        log.error("unexpected %s\n%s", type(error).__name__, frames)
-        reply = http.error_reply(
-            wire, 500, "guard_failed", "The guard failed, so nothing is passed."
-        )
+    reply = failure_reply(wire, error)
     if request.writer.output_size and request.transport is not None:
         request.transport.close()
     return web.Response(status=reply.status, body=reply.body, content_type=reply.content_type)

@@ -9,6 +9,7 @@ from aiohttp import web
 
 from guardrail.futures import awaited
 from guardrail_adapters.proxy.upstreams import returned_headers
+from guardrail_adapters.proxy.writing import Writer
 from guardrail_adapters.traffic import http
 from guardrail_adapters.traffic.beginning import begin_body
 from guardrail_adapters.traffic.call import Call
@@ -60,33 +61,31 @@ async def pass_error(upstream: aiohttp.ClientResponse, call: Call) -> web.Respon
     return web.Response(status=upstream.status, body=bytes(body), headers=headers)
 
 
-async def pass_unchecked(
-    request: web.BaseRequest, upstream: aiohttp.ClientResponse
-) -> web.StreamResponse:
+async def pass_unchecked(writer: Writer, upstream: aiohttp.ClientResponse) -> web.StreamResponse:
     response = web.StreamResponse(
         status=upstream.status, headers=returned_headers(upstream.headers)
     )
-    await response.prepare(request)
+    await writer.start(response)
     try:
         async for chunk in upstream.content.iter_any():
-            await response.write(chunk)
+            await writer.write(response, chunk)
     except (aiohttp.ClientError, OSError):
-        _break_off(request)
+        writer.break_off()
     return response
 
 
 async def pass_checked(
-    request: web.BaseRequest, upstream: aiohttp.ClientResponse, call: Call
+    writer: Writer, upstream: aiohttp.ClientResponse, call: Call
 ) -> web.StreamResponse:
     body = begin_body(call)
     try:
-        return await _pass_through(body, request, upstream, call)
+        return await _pass_through(body, writer, upstream, call)
     finally:
         body.abandon()
 
 
 async def _pass_through(
-    body: http.BodyGuard, request: web.BaseRequest, upstream: aiohttp.ClientResponse, call: Call
+    body: http.BodyGuard, writer: Writer, upstream: aiohttp.ClientResponse, call: Call
 ) -> web.StreamResponse:
     headers, loop = returned_headers(upstream.headers), asyncio.get_running_loop()
     response: web.StreamResponse | None = None
@@ -107,9 +106,9 @@ async def _pass_through(
         if response is None and not whole and (body.started or silent):
             headers.update(http.decision_headers(call, pending=True))
             response = web.StreamResponse(status=upstream.status, headers=headers)
-            await response.prepare(request)
+            await writer.start(response)
         if response is not None and (output := body.take() or b": keep-alive\n\n" * silent):
-            await response.write(output)
+            await writer.write(response, output)
             written_at = loop.time()
     if body.has_read_enough:
         upstream.release()  # this hangs up, unless the body has come to its end
@@ -122,10 +121,10 @@ async def _pass_through(
             await _let_finish(upstream)
             return web.Response(status=upstream.status, body=body.take(), headers=headers)
         response = web.StreamResponse(status=upstream.status, headers=headers)
-        await response.prepare(request)
-    await response.write(body.take())
+        await writer.start(response)
+    await writer.write(response, body.take())
     if body.broken_by is not None:
-        _break_off(request)
+        writer.break_off()
     await _let_finish(upstream)
     return response
 
@@ -149,9 +148,3 @@ async def _let_finish(upstream: aiohttp.ClientResponse) -> None:
         with contextlib.suppress(aiohttp.ClientError, OSError):
             async with asyncio.timeout(0.05):
                 await upstream.content.readany()
-
-
-def _break_off(request: web.BaseRequest) -> None:
-    """Pass a broken stream on as broken, so that it is not taken for a whole one."""
-    if request.transport is not None:
-        request.transport.close()

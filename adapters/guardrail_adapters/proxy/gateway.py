@@ -12,13 +12,14 @@ from guardrail.cascade import Cascade
 from guardrail.config import ProxyConfig
 from guardrail.futures import awaited
 from guardrail_adapters.proxy import forwarding
-from guardrail_adapters.proxy.bodies import read_body
+from guardrail_adapters.proxy.bodies import Body
 from guardrail_adapters.proxy.forwarding import respond
 from guardrail_adapters.proxy.upstreams import Upstream, choose
+from guardrail_adapters.proxy.writing import Writer
 from guardrail_adapters.traffic import http
 from guardrail_adapters.traffic.beginning import begin_call
 from guardrail_adapters.wire.base import Format, dump_json, parse_json
-from guardrail_adapters.wire.routes import ANTHROPIC, Route, find_route
+from guardrail_adapters.wire.routes import ANTHROPIC, Route, find_route, without_prefix
 
 # Some gateways let a request name its own destination.
 _DESTINATION_KEYS = ("api_base", "base_url")
@@ -37,19 +38,20 @@ class Gateway:
             await self._session.close()
 
     async def handle(
-        self, request: web.BaseRequest, cascade: Cascade, path: str, wire: Format
+        self, request: web.BaseRequest, body: Body, writer: Writer, cascade: Cascade, wire: Format
     ) -> web.StreamResponse:
+        path = without_prefix(request.rel_url.raw_path)
         route = find_route(request.method, path, self._config.allow_routes)
         if route is None:
             message = "This route cannot be checked. To pass it on, name it in proxy.allow_routes."
             return respond(http.error_reply(wire, 403, "route_not_allowed", message))
         if path == "/models" and len(self._upstreams) > 1:
             return await self._all_models(request, wire)
-        return await self._forward(request, cascade, path, route, wire)
+        return await self._forward(request, await body.read(), writer, cascade, route, wire)
 
     async def _all_models(self, request: web.BaseRequest, wire: Format) -> web.Response:
         async def listed(upstream: Upstream) -> list[Any]:
-            async with await self._send(request, upstream, "/models", b"", wire) as response:
+            async with await self._send(request, upstream, b"", wire) as response:
                 models = parse_json(await response.read())["data"]
             return [m for m in models if choose(self._upstreams, m["id"]) is upstream]
 
@@ -63,12 +65,18 @@ class Gateway:
         return web.json_response({"object": "list", "data": data, "has_more": False})
 
     async def _forward(
-        self, request: web.BaseRequest, cascade: Cascade, path: str, route: Route, dialect: Format
+        self,
+        request: web.BaseRequest,
+        raw: bytes,
+        writer: Writer,
+        cascade: Cascade,
+        route: Route,
+        dialect: Format,
     ) -> web.StreamResponse:
         config = self._config
-        raw = await read_body(request, config.max_body_bytes)
         wire = dialect if route.kind == "plain" else route.wire
-        call = begin_call(cascade, wire, as_error=config.on_block == "error")
+        as_error = config.on_block == "error" or route.blocks_by_error
+        call = begin_call(cascade, wire, as_error)
         generates, candidates = route.kind == "generate", self._upstreams
         takes_text = generates or route.kind == "send"
         if takes_text:
@@ -90,11 +98,11 @@ class Gateway:
         async def send() -> aiohttp.ClientResponse:
             # An id does not say which upstream holds it, so each is asked in turn.
             for upstream in candidates[:-1]:
-                response = await self._send(request, upstream, path, raw, wire)
+                response = await self._send(request, upstream, raw, wire)
                 if response.status not in (401, 404):
                     return response
                 response.release()
-            return await self._send(request, candidates[-1], path, raw, wire)
+            return await self._send(request, candidates[-1], raw, wire)
 
         if (
             generates
@@ -113,13 +121,13 @@ class Gateway:
             if response.status >= 300:
                 return await forwarding.pass_error(response, call)
             if route.kind in ("send", "plain"):
-                return await forwarding.pass_unchecked(request, response)
-            return await forwarding.pass_checked(request, response, call)
+                return await forwarding.pass_unchecked(writer, response)
+            return await forwarding.pass_checked(writer, response, call)
         finally:
             response.release()
 
     async def _send(
-        self, request: web.BaseRequest, upstream: Upstream, path: str, body: bytes, wire: Format
+        self, request: web.BaseRequest, upstream: Upstream, body: bytes, wire: Format
     ) -> aiohttp.ClientResponse:
         if self._session is None:
             self._session = aiohttp.ClientSession(
@@ -130,12 +138,13 @@ class Gateway:
                 ),
             )
         anthropic = wire is ANTHROPIC
-        headers = upstream.headers(request.headers, self._config.needs_key, anthropic)
+        azure = not anthropic and upstream.is_azure(request.rel_url, request.headers)
+        headers = upstream.headers(request.headers, self._config.needs_key, anthropic, azure)
         if trace.get_current_span().get_span_context().is_valid:
             propagate.inject(headers)
         return await self._session.request(
             request.method,
-            upstream.url(path, request.rel_url.raw_query_string, anthropic),
+            upstream.url(request.rel_url, anthropic, azure),
             headers=headers,
             data=body or None,
             allow_redirects=False,

@@ -67,7 +67,13 @@ async def running(setup: Setup, encoder: Reader | None = None) -> AsyncIterator[
         stack.push_async_callback(proxy.close)
         # aiohttp's own errors quote the bytes of a malformed request, headers included.
         silent = logging.Logger("guardrail.http", logging.CRITICAL)
-        server = web.Server(proxy.handle, handler_cancellation=True, access_log=None, logger=silent)
+        server = web.Server(
+            proxy.handle,
+            handler_cancellation=True,
+            access_log=None,
+            logger=silent,
+            auto_decompress=False,  # a body is decompressed where its limits are known
+        )
         runner = web.ServerRunner(server, shutdown_timeout=1)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)

@@ -27,34 +27,65 @@ _NOT_RETURNED = _HOP_BY_HOP | {
     "x-guardrail-id", "x-guardrail-action",
 }  # fmt: skip
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key")
+_AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn")
+_AZURE_PATHS = ("", "/openai", "/openai/v1")
 
 
 class Upstream:
     def __init__(self, config: UpstreamConfig) -> None:
         self.models = config.models
         self._base, self._path = config.url, urlsplit(config.url).path
-        owner = f"upstream {urlsplit(config.url).hostname}"
+        self._host = urlsplit(config.url).hostname or ""
+        owner = f"upstream {self._host}"
         self._key = read_key(config.api_key_env, owner) if config.api_key_env else None
 
     def serves(self, model: str) -> bool:
         return any(fnmatchcase(model, pattern) for pattern in self.models)
 
-    def url(self, path: str, query: str, anthropic: bool) -> URL:
+    def is_azure(self, asked: URL, sent: Mapping[str, str]) -> bool:
+        """By its host or, since a gateway may stand in front, by how the client speaks to it."""
+        if self._path not in _AZURE_PATHS:
+            return False
+        speaks_azure = _is_dated(asked) or "api-key" in sent
+        by_client = speaks_azure and (asked.raw_path.startswith("/openai/") or bool(self._path))
+        return by_client or self._host.endswith(_AZURE_HOSTS)
+
+    def url(self, asked: URL, anthropic: bool, azure: bool) -> URL:
         """Anthropic's base URL leaves `/v1` out, and OpenAI's has it in."""
-        versioned = self._path.endswith("/v1") or (self._path and not anthropic)
-        url = f"{self._base}{'' if versioned else '/v1'}{without_prefix(path)}"
+        if azure:
+            base_is_dated = self._path == "/openai" and "/openai/v1/" not in asked.raw_path
+            dated = base_is_dated or _is_dated(asked)
+            base = self._base.removesuffix(self._path) + ("/openai" if dated else "/openai/v1")
+        elif self._path.endswith("/v1") or (self._path and not anthropic):
+            base = self._base
+        else:
+            base = f"{self._base}/v1"
+        url = base + without_prefix(asked.raw_path)
+        query = asked.raw_query_string
         return URL(f"{url}?{query}" if query else url, encoded=True)
 
-    def headers(self, sent: Mapping[str, str], ours: bool, anthropic: bool) -> CIMultiDict[str]:
+    def headers(
+        self, sent: Mapping[str, str], ours: bool, anthropic: bool, azure: bool
+    ) -> CIMultiDict[str]:
         """`ours` says that the client's credentials were for the proxy, and must stop here."""
         headers = CIMultiDict((k, v) for k, v in sent.items() if k.lower() not in _NOT_FORWARDED)
         if ours or self._key:
             for name in CREDENTIAL_HEADERS:
                 headers.popall(name, None)
-        if self._key:
-            name, value = ("x-api-key", "") if anthropic else ("authorization", "Bearer ")
-            headers[name] = value + self._key
+        if self._key and anthropic:
+            headers["x-api-key"] = self._key
+        elif self._key and azure and not self._key.startswith("eyJ"):  # else it is an Entra token
+            headers["api-key"] = self._key
+        elif self._key:
+            headers["authorization"] = f"Bearer {self._key}"
         return headers
+
+
+def _is_dated(asked: URL) -> bool:
+    """Whether it is a route of Azure's dated API, which has no `/v1`."""
+    if without_prefix(asked.raw_path).startswith("/deployments/"):
+        return True
+    return "api-version" in asked.query and "/v1/" not in asked.raw_path
 
 
 def choose(upstreams: Sequence[Upstream], model: object) -> Upstream | None:
