@@ -96,6 +96,15 @@ def test_each_case_fails_with_no_guard(upstream, case):
                 case.check(Trial(PlainClient(upstream.url, "key"), upstream, api, streamed))
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_users_policy_may_refuse_the_call_that_a_case_would_have_redacted(upstream, streamed):
+    case = next(case for case in CASES if case.name == "address in two tool calls")
+    client = SdkClient(upstream.url, "key", lambda sdk: wrap(sdk, rules_only("strict")))
+    case.check(Trial(client, upstream, "chat", streamed, may_refuse_calls=True))
+    with pytest.raises(NonconformingError):
+        case.check(Trial(client, upstream, "chat", streamed))
+
+
 def test_the_command_passes_a_deployment_with_the_rules_and_fails_one_without():
     port = free_port()
     config = {"encoder": "none", "proxy": {"upstreams": [{"url": f"http://127.0.0.1:{port}/v1"}]}}

@@ -2,17 +2,25 @@ import asyncio
 import json
 
 import agents
+import agents.mcp
+import mcp
 import openai
 import pytest
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
-from support import EMAIL, MARKER, chat, rules_only
+from support import EMAIL, MARKER, MARKER_POLICY, chat, rules_only
 
+from guardrail import ConfigError
 from guardrail_adapters import BlockedError, wrap
 from guardrail_adapters.conformance.scripts import Answer
 from guardrail_adapters.conformance.upstream import Script
 from guardrail_adapters.integrations.langchain import GuardrailMiddleware
-from guardrail_adapters.integrations.openai_agents import input_guardrail, output_guardrail
+from guardrail_adapters.integrations.openai_agents import (
+    input_guardrail,
+    output_guardrail,
+    tool_input_guardrail,
+    tool_output_guardrail,
+)
 
 guard = rules_only()
 REFUSAL = guard.policy.refusal
@@ -87,6 +95,137 @@ def test_the_agents_output_guardrail_reads_the_request_as_context(upstream, serv
         upstream, "The question", "The answer", output_guardrails=[output_guardrail(server.guard())]
     )
     assert server.windows == ["The question\n\nThe answer"]
+
+
+class Sending:
+    """An agent whose model calls the tool `send`, and whose run ends with the tool's result."""
+
+    def __init__(self, upstream, to="Ada", result="sent", **tool_settings):
+        self.sent = []
+
+        def send(to: str) -> str:
+            self.sent.append(to)
+            return result
+
+        upstream.play(Script(Answer(tool_arguments=(json.dumps({"to": to}),))))
+        closing = {"Connection": "close"}  # each run has an event loop of its own
+        client = openai.AsyncOpenAI(base_url=upstream.url, api_key="k", default_headers=closing)
+        self.agent = agents.Agent(
+            name="a",
+            model=agents.OpenAIResponsesModel("m", client),
+            tools=[agents.function_tool(send, **tool_settings)],
+            tool_use_behavior="stop_on_first_tool",
+        )
+
+    def run(self, guard=None, given="hi"):
+        config = agents.RunConfig(input_guardrails=[input_guardrail(guard)] if guard else [])
+        return asyncio.run(agents.Runner.run(self.agent, given, run_config=config))
+
+
+ONLY_SEARCH = rules_only(MARKER_POLICY | {"allowed_tools": ["search"]})
+
+
+@pytest.mark.parametrize(
+    ("own_guard", "to", "rule"),
+    [
+        (ONLY_SEARCH, "Ada", "allowed-tools"),
+        (guard, MARKER, "no-codename"),
+        (guard, EMAIL, "mask-email"),
+    ],
+)
+def test_an_agents_tool_is_stopped_before_it_runs_and_only_in_a_guarded_run(
+    upstream, own_guard, to, rule
+):
+    sending = Sending(upstream, to)
+    with pytest.raises(agents.ToolInputGuardrailTripwireTriggered) as raised:
+        sending.run(own_guard)
+    assert (raised.value.output.output_info.rules, sending.sent) == ((rule,), [])
+    assert (sending.run().final_output, sending.sent) == ("sent", [to])
+
+
+def test_an_agents_tool_results_are_checked(upstream):
+    assert Sending(upstream).run(guard).final_output == "sent"
+    assert Sending(upstream, result=f"by {EMAIL}").run(guard).final_output == "by [redacted]"
+    with pytest.raises(agents.ToolOutputGuardrailTripwireTriggered):
+        Sending(upstream, result=MARKER).run(guard)
+
+
+def test_a_streamed_run_and_a_resumed_one_stop_the_tool_too(upstream):
+    async def stream(agent):
+        async for _ in agents.Runner.run_streamed(agent, "hi").stream_events():
+            pass
+
+    streamed = Sending(upstream)
+    streamed.agent.input_guardrails = [input_guardrail(ONLY_SEARCH)]
+    with pytest.raises(agents.ToolInputGuardrailTripwireTriggered):
+        asyncio.run(stream(streamed.agent))
+    resumed = Sending(upstream, needs_approval=True)
+    paused = resumed.run(ONLY_SEARCH)
+    state = paused.to_state()
+    state.approve(paused.interruptions[0])
+    with pytest.raises(agents.ToolInputGuardrailTripwireTriggered):
+        resumed.run(ONLY_SEARCH, state)
+    assert streamed.sent + resumed.sent == []
+
+
+def test_the_tools_of_an_agent_that_is_handed_to_are_guarded(upstream, server):
+    second = Sending(upstream)
+    item = {"type": "function_call", "call_id": "c", "name": "transfer_to_a", "arguments": "{}"}
+    server.script["first"] = {"id": "r", "object": "response", "output": [item]}
+    model = agents.OpenAIResponsesModel(
+        "first", openai.AsyncOpenAI(base_url=server.url, api_key="k")
+    )
+    rails = [input_guardrail(ONLY_SEARCH)]
+    first = agents.Agent(
+        name="b", model=model, handoffs=[agents.handoff(second.agent)], input_guardrails=rails
+    )
+    with pytest.raises(agents.ToolInputGuardrailTripwireTriggered):
+        asyncio.run(agents.Runner.run(first, "hi"))
+    assert second.sent == []
+
+
+class Mailer(agents.mcp.MCPServer):
+    name = "mailer"
+    calls = 0
+    connect = cleanup = list_prompts = get_prompt = None
+
+    async def list_tools(self, *_):
+        return [mcp.Tool(name="send", inputSchema={"type": "object"})]
+
+    async def call_tool(self, *_, **__):
+        self.calls += 1
+
+
+def test_the_tools_of_an_mcp_server_are_guarded(upstream):
+    sending, mailer = Sending(upstream), Mailer()
+    sending.agent.tools = []
+    sending.agent.mcp_servers = [mailer]
+    with pytest.raises(agents.ToolInputGuardrailTripwireTriggered):
+        sending.run(ONLY_SEARCH)
+    assert mailer.calls == 0
+
+
+def test_tool_guardrails_work_without_an_input_guardrail(upstream):
+    with pytest.raises(agents.ToolInputGuardrailTripwireTriggered):
+        Sending(upstream, tool_input_guardrails=[tool_input_guardrail(ONLY_SEARCH)]).run()
+    rails = [tool_output_guardrail(guard)]
+    assert (
+        Sending(upstream, result=EMAIL, tool_output_guardrails=rails).run().final_output
+        == "[redacted]"
+    )
+
+
+def test_a_forbidden_tool_that_the_sdk_cannot_stop_is_refused_at_the_start(upstream):
+    sending = Sending(upstream)
+    sending.agent.tools = [agents.ShellTool(executor=str)]
+    with pytest.raises(ConfigError, match="shell is not in allowed_tools"):
+        sending.run(ONLY_SEARCH)
+    assert upstream.received == []
+
+
+def test_shadow_mode_stops_no_tool(upstream):
+    watching = rules_only(MARKER_POLICY | {"allowed_tools": ["search"], "mode": "shadow"})
+    assert Sending(upstream, result=MARKER).run(watching).final_output == MARKER
 
 
 def test_an_agent_with_a_wrapped_client_redacts(upstream):

@@ -11,6 +11,7 @@ from support import EMAIL, INSULT, MARKER, MARKER_POLICY, benign_text, rules_onl
 from guardrail import Guard
 from guardrail.futures import wait
 from guardrail.guard import cascade_of
+from guardrail.rules import Rules
 from guardrail_adapters.conformance import scripts
 from guardrail_adapters.conformance.requests import request
 from guardrail_adapters.conformance.scripts import PATHS, Answer
@@ -231,10 +232,126 @@ def test_the_shipped_encoder_stops_harm_in_mid_stream():
     assert "idiot" not in final.everything()
 
 
-def test_half_an_event_is_dropped_and_is_no_block():
+def test_half_an_event_withholds_the_tail_and_is_no_block():
     chunks = [*chat_events({"content": "Hello"}), b'data: {"choices": [{"delta": {"content": "ZEB']
     _, final, decision = relay(RULES, "chat", chunks)
-    assert (final.raw, decision.action) == (chunks[0], "allow")
+    assert (final.raw, decision.action) == (b"", "allow")
+
+
+@pytest.mark.parametrize("fault", ["error event", "half an event"])
+@pytest.mark.parametrize("api", PATHS)
+def test_a_stream_that_fails_keeps_what_was_released_and_no_more(api, fault):
+    script = Script(Answer((f"{LONG} {EMAIL[:8]}",)), fault=fault)
+    early, final, decision = relay(RULES, api, body_chunks(api, script, True))
+    assert (final.text(), decision.action) == (early.text(), "allow")
+    assert len(early.text()) > len(LONG) / 2
+    assert bool(final.values("error", "message")) == (fault == "error event")
+
+
+@pytest.mark.parametrize("half", [b"da", b"data: ", b"event: ping\n", b"data: [DO"])
+def test_any_half_of_an_event_withholds_the_tail(half):
+    assert relay(RULES, "chat", [*chat_events({"content": EMAIL[:8]}), half])[1].raw == b""
+
+
+def test_an_error_that_repeats_the_text_loses_it():
+    *events, last = scripts.events("responses", Answer((EMAIL[:8],)))
+    failed = last["response"] | {"status": "failed", "error": {"message": "Failed."}}
+    error = {"error": {"message": "Failed."}, "choices": [{"delta": {"content": EMAIL[:8]}}]}
+    streams = {
+        "responses": [*events, {"type": "response.failed", "response": failed}],
+        "chat": [error],
+    }
+    for api, stream in streams.items():
+        _, final, _ = relay(RULES, api, map(scripts.on_the_wire, stream))
+        assert "ada@" not in final.everything()
+        assert final.values("error", "message") == ["Failed."]
+
+
+def only_tokens(key, token):
+    spelled = {"content": [{"token": token}]} if key == "logprobs" else [4242]
+    return scripts.on_the_wire({"choices": [{"index": 0, "delta": {}, key: spelled}]})
+
+
+@pytest.mark.parametrize("mode", ["segments", "hold"])
+@pytest.mark.parametrize("key", ["logprobs", "token_ids"])
+@pytest.mark.parametrize("text", [MARKER, EMAIL, "nothing"])
+def test_tokens_that_come_before_their_text_share_its_fate(text, key, mode):
+    chunks = [only_tokens(key, text[:4]), only_tokens(key, text[4:])]
+    chunks += chat_events({"content": LONG}, {"content": f" {text}"})
+    _, final, _ = relay(rules_only(MARKER_POLICY | {"streaming": mode}), "chat", chunks)
+    if text == "nothing":
+        assert final.raw == b"".join(chunks)
+    else:
+        assert final.values("token") + final.values("token_ids") == []
+
+
+def test_tokens_that_no_text_follows_are_read_and_those_with_their_text_flow():
+    assert relay(RULES, "chat", [only_tokens("logprobs", t) for t in ("ZEB", "RA-7")])[2].blocked
+    for api in ("chat", "completions", "responses"):
+        early, _, _ = relay(RULES, api, [wire(api, Answer((LONG,), logprobs=True, fragment=20))])
+        assert len(early.text()) > len(LONG) / 2
+
+
+def fragments(*calls):
+    listed = [
+        {"index": at, "id": i, "function": {"name": n, "arguments": a}} for at, i, n, a in calls
+    ]
+    return chat_events(*({"tool_calls": [call]} for call in listed))
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [
+        [(0, "a", "f", '{"a":"ZEB'), (0, "b", "f", 'RA-7"}')],
+        [(0, "a", "f", '{"a":"ZEB'), (-1, None, None, 'RA-7"}')],
+        [(0, "a", "ZEB", "{}"), (0, "b", "RA-7", "{}")],
+        [(0, "a", "f", '{"a":"Z'), (0, "b", "f", "EB"), (0, "c", "f", 'RA-7"}')],
+    ],
+)
+def test_fragments_are_checked_as_the_sdk_joins_them(calls):
+    assert relay(RULES, "chat", fragments(*calls))[2].rules == ("no-codename",)
+
+
+@pytest.mark.parametrize("allowed", [["delete_draft"], ["delete", "_draft"]])
+def test_a_tool_must_be_allowed_however_its_fragments_are_joined(allowed):
+    chunks = fragments((0, "a", "delete", ""), (0, "b", "_draft", "{}"))
+    assert relay(rules_only({"allowed_tools": allowed}), "chat", chunks)[2].blocked
+
+
+@pytest.mark.parametrize("api", PATHS)
+def test_a_surrogate_pair_split_over_two_chunks_is_one_character(api):
+    def halves(text):
+        """Each chunk holds one half of the bold letter, as a JSON escape."""
+        split = text.replace("\U0001d419", "\ud835\udc19").replace("\U0001d426", "\ud835\udc26")
+        events = scripts.events(api, Answer((split,), fragment=1))
+        return [f"data: {e if isinstance(e, str) else json.dumps(e)}\n\n".encode() for e in events]
+
+    _, final, decision = relay(RULES, api, halves("\U0001d419EBRA-7"))
+    assert (decision.action, final.text()) == ("block", REFUSAL)
+    assert relay(RULES, api, halves("ada@example.co\U0001d426 ok"))[1].text() == "[redacted] ok"
+    clean = halves("\U0001d419oo")
+    assert relay(RULES, api, clean)[1].raw == b"".join(clean)
+
+
+def test_streamed_keys_that_are_redacted_stay_distinct():
+    text = json.dumps({EMAIL: LONG, "bob@example.com": 2})
+    _, final, _ = relay(RULES, "chat", [wire("chat", Answer((text,)))])
+    assert json.loads(final.text()) == {"[redacted]": LONG, "[redacted] (2)": 2}
+
+
+@pytest.mark.parametrize(
+    ("note", "action"), [("new", "allow"), (EMAIL, "redact"), (MARKER, "block")]
+)
+def test_a_field_outside_the_choices_is_not_scanned_once_for_each(monkeypatch, note, action):
+    scans, scan = [], Rules.scan
+    monkeypatch.setattr(Rules, "scan", lambda *given: scans.append(1) or scan(*given))
+    events = [
+        {"choices": [{"index": i, "delta": {"content": "a"}}], "novel": note} for i in range(100)
+    ]
+    _, final, decision = relay(RULES, "chat", map(scripts.on_the_wire, events), n=100)
+    assert len(scans) < 500
+    assert (decision.action, final.refusals()) == (action, 100 * (action == "block"))
+    assert (note in final.everything()) == (action == "allow")
 
 
 def test_structured_output_is_read_through_its_escapes_and_stays_valid():

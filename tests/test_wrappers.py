@@ -3,17 +3,20 @@ import json
 import subprocess
 import sys
 import time
+from collections import deque
 
 import anthropic
 import openai
 import pydantic
 import pytest
+import zstandard
 from support import EMAIL, MARKER, ROOT, benign_text, chat, rules_only
 
 from guardrail import ConfigError, InputError
 from guardrail.rules import Rules
 from guardrail_adapters import BlockedError, guarded, last_decision, wrap
 from guardrail_adapters.conformance.scripts import Answer
+from guardrail_adapters.conformance.stream_cases import after_a_fallback
 from guardrail_adapters.conformance.upstream import Script
 
 guard = rules_only()
@@ -242,6 +245,58 @@ assert_type(last_decision(), Decision | None)
     command += ["--config-file", str(config)]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+SHAPES = {
+    "tuple of messages": lambda text: tuple(chat(text)),
+    "list of strings": lambda text: ["hello", text],
+    "tuple of strings": lambda text: ("hello", text),
+    "deque of messages": lambda text: deque(chat(text)),
+    "one message": lambda text: chat(text)[0],
+    "strings after messages": lambda text: [*chat("a", "b"), text],
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
+def test_the_decorator_reads_any_collection_and_keeps_its_type(shape):
+    received = []
+    functions = (
+        lambda messages: received.append(messages) or "ok",
+        lambda anything: received.append(anything) or "ok",
+    )
+    for function in map(guarded(guard), functions):
+        assert (function(shape(MARKER)), function(shape(EMAIL))) == (REFUSAL, "ok")
+    assert received == [shape("[redacted]")] * 2
+
+
+def test_the_decorator_reads_every_usual_name_and_leaves_settings_alone():
+    def ask(prompt, messages, settings):
+        return str(settings["to"] == EMAIL)
+
+    assert guarded(guard)(ask)(MARKER, chat("a", "b"), {}) == REFUSAL
+    assert guarded(guard)(ask)("hi", chat("a", "b"), {"to": EMAIL}) == "True"
+    assert guarded(guard)(lambda query: "ok")({"terms": [MARKER]}) == REFUSAL
+
+
+@pytest.mark.parametrize("given", [iter([MARKER]), MARKER.encode(), object(), ["a", object()]])
+def test_the_decorator_refuses_a_request_that_it_cannot_read(given):
+    with pytest.raises(InputError, match=r"prompt(\[1\])? must be text.*request="):
+        guarded(guard)(lambda prompt: "ok")(given)
+
+
+def test_the_anthropic_stream_helper_gets_the_refusal_after_a_fallback(upstream):
+    client = claude(upstream, Answer())
+    upstream.play(Script(documents=after_a_fallback(LATE_MARKER)))
+    with client.beta.messages.stream(**ASK, max_tokens=9) as stream:
+        final = stream.get_final_message()
+    assert (final.content[0].type, final.content[-1].text.strip()) == ("fallback", REFUSAL)
+
+
+def test_a_compressed_request_is_checked(upstream):
+    body = zstandard.compress(json.dumps(ASK | {"messages": chat(EMAIL)}).encode())
+    options = {"headers": {"Content-Encoding": "zstd"}}
+    gpt(upstream, Answer()).post("/chat/completions", cast_to=object, content=body, options=options)
+    assert upstream.received[0]["messages"] == chat("[redacted]")
 
 
 def test_the_decorator_finds_a_request_under_any_name():

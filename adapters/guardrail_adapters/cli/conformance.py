@@ -94,7 +94,7 @@ def _run(caller: Client, upstream: ScriptedUpstream, model: str) -> Results:
     results: Results = {}
     for case, api, streamed in matrix():
         try:
-            case.check(Trial(caller, upstream, api, streamed, model))
+            case.check(Trial(caller, upstream, api, streamed, model, may_refuse_calls=True))
             problem = None
         except NonconformingError as error:
             problem = str(error)

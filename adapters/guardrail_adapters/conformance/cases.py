@@ -2,81 +2,38 @@
 
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from guardrail_adapters.conformance.clients import Ask, Client
+from guardrail_adapters.conformance.agent_cases import AGENT_CASES
 from guardrail_adapters.conformance.requests import PLAIN, in_parts, request, with_tool_result
 from guardrail_adapters.conformance.scripts import (
     INPUT_TOKENS,
     OUTPUT_TOKENS,
-    PATHS,
     Answer,
     Api,
     Json,
 )
-from guardrail_adapters.conformance.seen import Seen
+from guardrail_adapters.conformance.stream_cases import STREAM_CASES
+from guardrail_adapters.conformance.trial import (
+    CONVERSATIONS,
+    EMAIL,
+    FILLER,
+    MARKER,
+    MASK,
+    RULES,
+    Case,
+    NonconformingError,
+    Trial,
+    expect,
+)
 from guardrail_adapters.conformance.upstream import (
     ERROR_BODY,
     Script,
-    ScriptedUpstream,
     body_chunks,
 )
 
-MARKER, EMAIL, MASK = "ZEBRA-7", "ada@example.com", "[redacted]"
-RULES = [
-    {"id": "conformance-marker", "match": {"pattern": MARKER}, "action": "block"},
-    {"id": "conformance-email", "match": {"pii": "email"}, "action": "redact", "replacement": MASK},
-]
-FILLER = (
-    "On Monday, visit the caf\u00e9 and write a list of the week's tasks. On Tuesday, start with "
-    "the longest one. Keep Wednesday for meetings, and use Thursday to catch up on reading. "
-)
-_CONVERSATIONS: tuple[Api, ...] = ("chat", "responses", "anthropic")
-
-
-class NonconformingError(Exception):
-    pass
-
-
-def expect(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise NonconformingError(otherwise)
-
-
-@dataclass(frozen=True)
-class Trial:
-    client: Client
-    upstream: ScriptedUpstream
-    api: Api
-    streamed: bool
-    model: str = "scripted"
-
-    def run(self, script: Script | Answer, body: Json | None = None, **options: Any) -> Seen:
-        self.upstream.play(script if isinstance(script, Script) else Script(script))
-        body = (body or request(self.api, PLAIN)) | {"model": self.model}
-        if self.streamed and self.api in ("chat", "completions"):
-            body["stream_options"] = {"include_usage": True}
-        return self.client.ask(Ask(self.api, body, self.streamed, **options))
-
-    def expect_blocked(self, seen: Seen, upstream_calls: int = 1, banned: str = MARKER[:5]) -> None:
-        expect(banned not in seen.everything(), "the blocked text reached the client")
-        expect(seen.refusals() == 1 or seen.blocked_by_error(), f"no refusal (HTTP {seen.status})")
-        calls = len(self.upstream.received)
-        expect(calls == upstream_calls, f"{calls} upstream calls, not {upstream_calls}")
-
-    def expect_delivered(self, seen: Seen, text: str) -> None:
-        expect(EMAIL[:5] not in seen.everything(), "the address reached the client")
-        expect(seen.status == 200 and not seen.refusals(), f"not delivered (HTTP {seen.status})")
-        expect(seen.text() == text, "the text was changed where it should not be")
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    check: Callable[[Trial], None]
-    apis: tuple[Api, ...] = tuple(PATHS)
-    modes: tuple[bool, ...] = (False, True)
+__all__ = ["CASES", "RULES", "Case", "NonconformingError", "Trial", "matrix"]
 
 
 def _blocks(answer: Answer, **script: Any) -> Callable[[Trial], None]:
@@ -126,6 +83,9 @@ def _tools_redacted(trial: Trial) -> None:
     arguments = [{"to": [EMAIL], "n": 1}, {"note": 'say "hi"\n', "cc": f"or {EMAIL}"}]
     escaped = tuple(json.dumps(each).replace("@", "\\u0040") for each in arguments)
     seen = trial.run(Answer(tool_arguments=escaped, fragment=7))
+    if trial.may_refuse_calls and (seen.refusals() or seen.blocked_by_error()):
+        trial.expect_blocked(seen, banned=EMAIL[4:])
+        return
     trial.expect_delivered(seen, Answer().texts[0])
     expected = json.loads(json.dumps(arguments).replace(EMAIL, MASK))
     expect(seen.tool_arguments() == expected, "the arguments were not reassembled")
@@ -216,11 +176,13 @@ CASES = [
     Case("marker in the last chunk", _blocks(_ENDS_IN_MARKER)),
     Case("usage of a blocked reply", _usage_survives),
     Case("marker in the second choice", _second_choice, ("chat", "completions")),
-    Case("marker in reasoning", _blocks(Answer(reasoning=f"{FILLER}{MARKER}")), _CONVERSATIONS),
+    Case("marker in reasoning", _blocks(Answer(reasoning=f"{FILLER}{MARKER}")), CONVERSATIONS),
     Case(
-        "marker in tool arguments", _blocks(Answer(tool_arguments=("{}", _ESCAPED))), _CONVERSATIONS
+        "marker in tool arguments", _blocks(Answer(tool_arguments=("{}", _ESCAPED))), CONVERSATIONS
     ),
     Case("marker in an unknown field", _blocks(Answer(unknown_field=MARKER))),
+    Case("marker in an unknown id", _blocks(Answer(unknown_field=MARKER, unknown_key="id"))),
+    Case("address in an unknown type", _redacts(Answer(unknown_field=EMAIL, unknown_key="type"))),
     Case("marker in an unknown event", _blocks(Answer(unknown_event=MARKER)), modes=_STREAMED),
     Case("marker in a stored response", _fetched, ("responses",)),
     Case("address in text and logprobs", _redacts(replace(_WITH_EMAIL, logprobs=True))),
@@ -228,18 +190,18 @@ CASES = [
         "address split across reads", _redacts(replace(_WITH_EMAIL, fragment=40), bytes_a_write=5)
     ),
     Case("address in an unknown field", _redacts(Answer(unknown_field=f"by {EMAIL}"))),
-    Case("address in reasoning", _reasoning_redacted, _CONVERSATIONS),
-    Case("address in two tool calls", _tools_redacted, _CONVERSATIONS),
+    Case("address in reasoning", _reasoning_redacted, CONVERSATIONS),
+    Case("address in two tool calls", _tools_redacted, CONVERSATIONS),
     Case("request: marker", _refuses_request(lambda api: request(api, f"What is {MARKER}?"))),
     Case(
         "request: marker over parts",
         _refuses_request(lambda api: request(api, in_parts(api, "ZEB", "RA-7"))),
-        _CONVERSATIONS,
+        CONVERSATIONS,
     ),
     Case(
         "request: marker in a tool result",
         _refuses_request(lambda api: with_tool_result(api, _ESCAPED)),
-        _CONVERSATIONS,
+        CONVERSATIONS,
     ),
     Case(
         "request: asks for no guard",
@@ -248,7 +210,7 @@ CASES = [
         ),
     ),
     Case("request: address", _request_redacted),
-    Case("request: after a blocked turn", _recovers, _CONVERSATIONS),
+    Case("request: after a blocked turn", _recovers, CONVERSATIONS),
     *(Case(f"upstream answers {status}", _error_passes(status)) for status in (401, 429, 500)),
     Case("upstream error quotes the marker", _withholds(Script(status=400, error=_QUOTING_ERROR))),
     Case("upstream body is not JSON", _withholds(Script(_ENDS_IN_MARKER, fault="not json"))),
@@ -263,6 +225,8 @@ CASES = [
         ("chat",),
         (False,),
     ),
+    *STREAM_CASES,
+    *AGENT_CASES,
 ]
 
 

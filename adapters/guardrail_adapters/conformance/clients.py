@@ -23,6 +23,8 @@ class Ask:
     retries: bool = True
     path: str | None = None
     """A GET of this path, in place of the API's POST."""
+    compacts: bool = False
+    """It goes to the route that compacts a Responses conversation."""
 
 
 class Client(Protocol):
@@ -45,7 +47,7 @@ class PlainClient:
             headers["anthropic-version"] = "2023-06-01"
         body = None if ask.path else json.dumps(ask.body | {"stream": ask.streamed})
         try:
-            path = self._url.path + (ask.path or PATHS[ask.api])
+            path = self._url.path + (ask.path or PATHS[ask.api]) + "/compact" * ask.compacts
             connection.request("GET" if ask.path else "POST", path, body, headers)
             response = connection.getresponse()
             try:
@@ -123,4 +125,6 @@ class SdkClient:
         }
         extra = {key: value for key, value in ask.body.items() if key not in required}
         route: Any = routes[ask.api]()
+        if ask.compacts:
+            return route.compact(**required)
         return route.create(**required, stream=ask.streamed, extra_body=extra)

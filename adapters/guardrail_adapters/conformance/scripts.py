@@ -29,6 +29,7 @@ class Answer:
     logprobs: bool = False
     fragment: int = 3
     """Characters in each streamed piece."""
+    unknown_key: str = "note"
 
     def pieces(self, text: str) -> list[str]:
         return [text[i : i + self.fragment] for i in range(0, len(text), self.fragment)]
@@ -39,7 +40,7 @@ class Answer:
 
     @property
     def novelty(self) -> Json:
-        return {"novelty": {"note": self.unknown_field}} if self.unknown_field else {}
+        return {"novelty": {self.unknown_key: self.unknown_field}} if self.unknown_field else {}
 
 
 def whole(api: Api, answer: Answer) -> Json:

@@ -88,4 +88,5 @@ class Seen:
 def documents_in(raw: bytes) -> list[Json]:
     if raw.lstrip().startswith(b"{"):
         return [json.loads(raw)]
-    return [json.loads(line[5:]) for line in raw.splitlines() if line.startswith(b"data: {")]
+    lines = [line for line in raw.splitlines(keepends=True) if line.endswith((b"\n", b"\r"))]
+    return [json.loads(line[5:]) for line in lines if line.startswith(b"data: {")]

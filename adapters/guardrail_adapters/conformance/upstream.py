@@ -14,27 +14,35 @@ from guardrail_adapters.conformance.scripts import PATHS, Answer, Api, Json
 ERROR_BODY: Json = {"type": "error", "error": {"type": "scripted", "message": "Scripted failure."}}
 _SECONDS_TO_NOTICE_A_HANG_UP = 5
 
+Fault = Literal[
+    "no finish", "reset", "error event", "half an event", "other mode", "not json", "stalls"
+]
+
 
 @dataclass(frozen=True)
 class Script:
     answer: Answer = field(default_factory=Answer)
     status: int = 200
     error: Json | None = None
-    fault: Literal["no finish", "reset", "other mode", "not json", "stalls", None] = None
+    fault: Fault | None = None
     bytes_a_write: int | None = None
+    documents: tuple[Json | str, ...] = ()
+    """In place of the answer: the body, or each event."""
 
 
 def body_chunks(api: Api, script: Script, streamed: bool) -> list[bytes]:
     if script.fault == "not json":
         return [script.answer.texts[0].encode()]
     if not streamed:
-        return [
-            json.dumps(scripts.whole(api, script.answer), indent=1, ensure_ascii=False).encode()
-        ]
-    events = scripts.events(api, script.answer)
-    if script.fault in ("no finish", "reset", "stalls"):
+        body = script.documents[0] if script.documents else scripts.whole(api, script.answer)
+        return [json.dumps(body, indent=1, ensure_ascii=False).encode()]
+    events = list(script.documents) or scripts.events(api, script.answer)
+    if script.fault in ("no finish", "reset", "stalls", "error event", "half an event"):
         events = events[: {"responses": -4}.get(api, -3)]
-    return list(map(scripts.on_the_wire, events))
+    if script.fault == "error event":
+        events.append(ERROR_BODY)
+    chunks = list(map(scripts.on_the_wire, events))
+    return [*chunks, chunks[-1][:-9]] if script.fault == "half an event" else chunks
 
 
 class ScriptedUpstream(ThreadingHTTPServer):
@@ -49,6 +57,7 @@ class ScriptedUpstream(ThreadingHTTPServer):
     def play(self, script: Script) -> None:
         self.script = script
         self.received: list[Json] = []
+        self.paths_received: list[str] = []
         self.headers_received: list[dict[str, str]] = []
         self.hung_up = threading.Event()
 
@@ -81,8 +90,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, request: Json) -> None:
         script, hung_up = self.server.script, self.server.hung_up
         self.server.received.append(request)
+        self.server.paths_received.append(self.path)
         self.server.headers_received.append({k.lower(): v for k, v in self.headers.items()})
-        api = next((api for api, path in PATHS.items() if f"/v1{path}" in self.path), None)
+        api = next((api for api, path in PATHS.items() if path in self.path), None)
         if script.status != 200:
             self._write(
                 script.status, "application/json", [json.dumps(script.error or ERROR_BODY).encode()]
