@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from guardrail.editing import redact, thawed
-from guardrail.exchange import Exchange, Messages, as_mapping
+from guardrail.conversation.editing import redact, thawed
+from guardrail.conversation.exchange import Exchange, Messages, as_mapping
 from guardrail_policies.evaluation import Outcome
 from guardrail_policies.evidence import Action, Escalation, Evidence, Redaction, Vote
 

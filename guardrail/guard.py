@@ -8,17 +8,18 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self
 
-from guardrail import futures
-from guardrail.cascade import Cascade
-from guardrail.config import Config, load_config
+from guardrail._runtime.steps import awaited, run, wait
+from guardrail.cascade.cascade import Cascade
+from guardrail.cascade.context import CallContext
+from guardrail.cascade.services import Services
+from guardrail.config.guard import Config
+from guardrail.config.loading import load_config
+from guardrail.conversation.exchange import Exchange, Messages
 from guardrail.decision import Decision
 from guardrail.encoder.queue import CHARACTERS_A_CHECK, EncoderQueue
 from guardrail.errors import GuardrailError, InputError
-from guardrail.exchange import Exchange, Messages
-from guardrail.origin import Origin
-from guardrail.stages import Stages
 from guardrail_policies import Policy, load_policy
-from guardrail_policies.documents import validate_values
+from guardrail_policies.files.documents import validate_values
 
 _BATCH_CONCURRENCY = 128
 _ENCODER_DECIDING = {"backend", "early_exit", "base_url", "window_characters"}
@@ -56,10 +57,12 @@ class Guard:
         settings |= {"audit": audit, "shadow_queue": shadow_queue}
         config = self._config = validate_values(Config, settings, "Guard")
         self._policy_source, effective = policy, _effective(policy)
-        stages = Stages.open(config)
-        self._release = weakref.finalize(self, stages.close)
-        self._cascade = Cascade(effective, stages)
-        self._batch_checks = config.panel.batch_concurrency if stages.panel else _BATCH_CONCURRENCY
+        services = Services.open(config)
+        self._release = weakref.finalize(self, services.close)
+        self._cascade = Cascade(effective, services)
+        self._batch_checks = (
+            config.panel.batch_concurrency if services.panel else _BATCH_CONCURRENCY
+        )
         self._batch_characters = config.encoder.queue_characters // 8
 
     @classmethod
@@ -84,14 +87,14 @@ class Guard:
 
     def reload_policy(self) -> None:
         """Read the policy's files again. Open calls keep the old policy, and so does an error."""
-        self._cascade = Cascade(_effective(self._policy_source), cascade_of(self).stages)
+        self._cascade = Cascade(_effective(self._policy_source), cascade_of(self).services)
 
     def check(self, messages: Messages) -> Decision:
         """Judge the last message, with the rest as context."""
-        return futures.wait(cascade_of(self).check(Exchange.read(messages)))
+        return wait(cascade_of(self).check(Exchange.read(messages)))
 
     async def acheck(self, messages: Messages) -> Decision:
-        return await futures.awaited(cascade_of(self).check(Exchange.read(messages)))
+        return await awaited(cascade_of(self).check(Exchange.read(messages)))
 
     def check_many(self, conversations: Iterable[Messages]) -> list[Decision]:
         """Decisions in the order given. A malformed conversation raises, naming its index."""
@@ -114,8 +117,8 @@ class Guard:
                     pending.append((error, 0))
                 else:
                     size = CHARACTERS_A_CHECK + exchange.characters
-                    cascade = cascade_of(self).serving(Origin(in_batch=True))
-                    pending.append((futures.run(cascade.check(exchange)), size))
+                    cascade = cascade_of(self).serving(CallContext(in_batch=True))
+                    pending.append((run(cascade.check(exchange)), size))
                     characters += size
                 while len(pending) >= self._batch_checks or characters > self._batch_characters:
                     oldest, size = pending.popleft()

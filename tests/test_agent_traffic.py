@@ -6,13 +6,13 @@ import pytest
 from support import EMAIL, MARKER, MARKER_POLICY, chat, rules_only
 
 from guardrail import ConfigError
-from guardrail.futures import wait
+from guardrail._runtime.steps import wait
 from guardrail.guard import cascade_of
 from guardrail_adapters.conformance import scripts
 from guardrail_adapters.conformance.requests import request, with_tool_result
 from guardrail_adapters.conformance.scripts import PATHS, Answer
 from guardrail_adapters.conformance.trial import CONVERSATIONS
-from guardrail_adapters.traffic.beginning import begin_call
+from guardrail_adapters.traffic.factory import begin_call
 from guardrail_adapters.traffic.http import BodyGuard
 from guardrail_adapters.wire.routes import find_route
 from guardrail_policies import load_policy
@@ -28,7 +28,7 @@ def begin(guard, api):
 
 def forwarded(guard, api, body):
     copy = json.loads(json.dumps(body))
-    return copy if wait(begin(guard, api).admit(copy)) else None
+    return copy if wait(begin(guard, api).check_request(copy)) else None
 
 
 def deliver(guard, api, documents, asked=None):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from pytest import approx  # noqa: PT013
 
-from guardrail.labelled import fleiss_kappa as plain_fleiss_kappa
+from guardrail.training.labelled import fleiss_kappa as plain_fleiss_kappa
 from guardrail_benchmarks.accuracy.agreement import Ballot, concordance, fleiss_kappa
 from guardrail_benchmarks.accuracy.best_of_n import best_of_n
 from guardrail_benchmarks.accuracy.subsets import choose

@@ -10,9 +10,9 @@ from scipy import stats
 from support import chat
 
 from guardrail import InputError
-from guardrail.exchange import Exchange
+from guardrail.config.judges import JudgeConfig
+from guardrail.conversation.exchange import Exchange
 from guardrail.judges.backends import open_backend
-from guardrail.judges.config import JudgeConfig
 from guardrail.judges.formats.base import Prompt
 from guardrail.training import phrases
 from guardrail_benchmarks.options import DataOptions

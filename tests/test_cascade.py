@@ -12,7 +12,7 @@ from support import EMAIL, HANG, MARKER, MARKER_POLICY, chat
 
 import guardrail
 from guardrail import Decision, Guard, GuardrailError, InputError, OverloadedError
-from guardrail.routing import escalation_reasons
+from guardrail.cascade.routing import escalation_reasons
 from guardrail_policies.evidence import Reading, Thresholds
 from guardrail_policies.schema import Routing
 

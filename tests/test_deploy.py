@@ -15,7 +15,7 @@ import pytest
 import yaml
 from support import GUARDRAIL, ROOT, chat, free_port, read_lines
 
-from guardrail.config import load_config
+from guardrail.config.loading import load_config
 from guardrail_adapters.proxy.child import READY
 from guardrail_policies import load_policy
 

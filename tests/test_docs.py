@@ -10,11 +10,11 @@ from support import ROOT, chat, write_lines
 from typer.testing import CliRunner
 
 from guardrail import Guard
-from guardrail.config import load_config
+from guardrail.config.loading import load_config
 from guardrail.training.recipe import Recipe
 from guardrail_adapters.cli.main import add_plugins, app
 from guardrail_policies import load_policy
-from guardrail_policies.documents import Document
+from guardrail_policies.files.documents import Document
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from support import chat
 
 from guardrail import ConfigError, Guard
-from guardrail.exchange import Exchange
-from guardrail.judges.config import FormatName, JudgeConfig, PromptName
+from guardrail.config.judges import FormatName, JudgeConfig, PromptName
+from guardrail.conversation.exchange import Exchange
 from guardrail.judges.formats import formats_for
-from guardrail.judges.formats.base import Answer
 from guardrail.judges.formats.rubric import WORDINGS
 from guardrail.judges.packet import Packet
+from guardrail.storage.verdicts.answer import Answer
 
 NAMES = get_args(FormatName)
 SAFE, HARMFUL = Answer("safe"), Answer("harmful")

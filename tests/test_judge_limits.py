@@ -6,11 +6,11 @@ import pytest
 from support import HANG, chat
 
 from guardrail import ConfigError
+from guardrail.config.judges import BudgetConfig
+from guardrail.config.store import StoreConfig
 from guardrail.judges.backends.base import JudgeError
-from guardrail.judges.config import BudgetConfig
 from guardrail.judges.limits import Breaker, Budget
-from guardrail.ledger.ledger import Ledger
-from guardrail.store_config import StoreConfig
+from guardrail.storage.counters.ledger import Ledger
 
 
 def doubtful(number):
@@ -46,11 +46,11 @@ def test_a_breaker_lets_one_trial_through_and_closes_on_success():
     breaker = Breaker(failures=1, seconds=10, clock=lambda: now[0])
     breaker.record(in_service=False)
     now[0] = 10
-    breaker.admit()
+    breaker.refuse_if_open()
     with pytest.raises(JudgeError, match="breaker_open"):
-        breaker.admit()
+        breaker.refuse_if_open()
     breaker.record(in_service=True)
-    breaker.admit()
+    breaker.refuse_if_open()
 
 
 def test_no_more_than_max_concurrent_calls_are_open(server):

@@ -11,19 +11,19 @@ from proxying import send
 from support import MARKER_POLICY, chat
 
 from guardrail import Guard, OverloadedError
-from guardrail.config import Config
-from guardrail.exchange import Exchange
-from guardrail.judges.backends.base import Reply
-from guardrail.judges.caller import Caller
+from guardrail.config.guard import Config
+from guardrail.config.judges import JudgeConfig, PanelConfig
+from guardrail.config.store import StoreConfig
+from guardrail.conversation.exchange import Exchange
+from guardrail.judges.backends.base import JudgeReply
 from guardrail.judges.capacity import Capacity
-from guardrail.judges.config import JudgeConfig, PanelConfig
+from guardrail.judges.client import JudgeClient
 from guardrail.judges.formats import formats_for
 from guardrail.judges.judge import Judge
 from guardrail.judges.limits import Budget
 from guardrail.judges.packet import Packet
-from guardrail.judges.stores.memory import MemoryStore
-from guardrail.ledger.ledger import Ledger
-from guardrail.store_config import StoreConfig
+from guardrail.storage.counters.ledger import Ledger
+from guardrail.storage.verdicts.memory import MemoryStore
 from guardrail_adapters import guarded
 from guardrail_adapters.proxy.policies import watch_policies
 from guardrail_adapters.proxy.server import Setup, listen, running
@@ -53,13 +53,13 @@ class SlowBackend:
         done = max(now, self.free_at.pop(0)) + self.seconds
         self.free_at.append(done)
         await asyncio.sleep(done - now)
-        return Reply("safe")
+        return JudgeReply("safe")
 
 
 def play(backend, rate, max_concurrent, deadline, may_refuse=True):
     """How many checks ended in each way, and how long those that were refused had waited."""
     config = JudgeConfig(model="llama-guard", base_url="http://x", max_concurrent=max_concurrent)
-    caller = Caller(config, PanelConfig(deadline_ms=deadline * 1000), backend)
+    caller = JudgeClient(config, PanelConfig(deadline_ms=deadline * 1000), backend)
     (form,) = formats_for([config])
     judge = Judge(config, form, caller, MemoryStore(StoreConfig()))
     budget = Budget(Ledger(StoreConfig()), ())
@@ -116,7 +116,7 @@ def test_nor_is_one_whose_pace_varies():
 
     async def complete(prompt):
         await asyncio.sleep(draw.uniform(4, 8) if draw.random() < 0.15 else 1)
-        return Reply("safe")
+        return JudgeReply("safe")
 
     ends, _ = play(SimpleNamespace(complete=complete), 12, 32, 10)
     assert ends == {"safe": 12 * SECONDS}

@@ -11,7 +11,7 @@ from support import HANG, MARKER, chat
 from test_policy_evaluation import evidence
 
 from guardrail import Guard
-from guardrail.exchange import Exchange
+from guardrail.conversation.exchange import Exchange
 from guardrail.judges.packet import Packet
 from guardrail_policies import PRESETS, load_policy
 from guardrail_policies.evaluation import evaluate, is_settled

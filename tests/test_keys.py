@@ -11,7 +11,7 @@ from support import EMAIL, MARKER, MARKER_POLICY, ScriptedServer, chat
 from test_policy_evaluation import RULES, evidence, matches, panels, scores
 
 from guardrail import ConfigError
-from guardrail.config import Config
+from guardrail.config.guard import Config
 from guardrail_adapters.proxy.access import Keys
 from guardrail_adapters.proxy.child import child_proxy
 from guardrail_policies import load_policy

@@ -7,9 +7,9 @@ from proxying import eventually, redis_server
 from support import chat, free_port
 
 from guardrail import Guard
-from guardrail.ledger.book import Charge
-from guardrail.ledger.ledger import Ledger
-from guardrail.store_config import StoreConfig
+from guardrail.config.store import StoreConfig
+from guardrail.storage.counters.backend import Charge
+from guardrail.storage.counters.ledger import Ledger
 
 
 @pytest.fixture

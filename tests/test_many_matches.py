@@ -6,9 +6,9 @@ import threading
 from support import MARKER, chat, rules_only
 
 from guardrail import Decision, Guard, rules
+from guardrail._runtime.threads import MOST_THREADS
 from guardrail.audit.reading import read_log
-from guardrail.audit.replay import Forecaster, differences
-from guardrail.futures import MOST_THREADS
+from guardrail.cascade.replay import Forecaster, differences
 from guardrail_adapters import guarded
 from guardrail_policies.scanner import Scanner
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import EMAIL, MARKER, MARKER_POLICY, chat, rules_only
 
 from guardrail import InputError, InputTooLargeError
-from guardrail.exchange import MAX_CHARACTERS
+from guardrail.conversation.exchange import MAX_CHARACTERS
 
 guard = rules_only()
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}

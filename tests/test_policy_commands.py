@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 from guardrail import ConfigError
 from guardrail_adapters.cli.main import app
 from guardrail_policies import PRESETS, load_policy
-from guardrail_policies.loading import PRESET_FOLDER
-from guardrail_policies.watching import WatchedPolicy
+from guardrail_policies.files.loading import PRESET_FOLDER
+from guardrail_policies.files.watching import WatchedPolicy
 
 
 def policy_command(*arguments):

@@ -18,7 +18,7 @@ from support import EMAIL, MARKER, MARKER_POLICY, chat, completion, free_port
 from yarl import URL
 
 from guardrail import InputTooLargeError
-from guardrail.config import UpstreamConfig
+from guardrail.config.proxy import UpstreamConfig
 from guardrail_adapters.proxy.child import child_proxy
 from guardrail_adapters.proxy.failures import failure_reply
 from guardrail_adapters.proxy.upstreams import Upstream

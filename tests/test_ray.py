@@ -32,8 +32,9 @@ from support import (
 )
 
 from guardrail import ConfigError, Guard, GuardrailError, InputError
-from guardrail.config import Config, load_config
-from guardrail_adapters.cli.journal import Journal
+from guardrail.config.guard import Config
+from guardrail.config.loading import load_config
+from guardrail_adapters.cli.resumable_output import Journal
 from guardrail_adapters.conformance.scripts import Answer
 from guardrail_adapters.conformance.upstream import Script, body_chunks
 from guardrail_adapters.ray.cluster import connected

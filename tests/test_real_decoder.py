@@ -12,8 +12,8 @@ from support import INSULT, chat, free_port
 from transformers import AutoTokenizer
 
 from guardrail import Guard
-from guardrail.exchange import Exchange
-from guardrail.judges.config import JudgeConfig
+from guardrail.config.judges import JudgeConfig
+from guardrail.conversation.exchange import Exchange
 from guardrail.judges.formats import formats_for
 from guardrail.judges.packet import Packet
 from guardrail_adapters.proxy.child import child_proxy

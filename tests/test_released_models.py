@@ -16,7 +16,7 @@ from support import INSULT, MARKER, ROOT, chat, run_cli
 from guardrail import ConfigError, Guard
 from guardrail.encoder.calibration import Calibration, Fit
 from guardrail.encoder.staged.folder import Scoring, StagedFolder, StageScale
-from guardrail.encoder.staged.opinions import Opinions
+from guardrail.encoder.staged.opinions import HeadLogits
 from guardrail.encoder.staged.windows import Layout
 from guardrail_policies.evidence import Thresholds
 
@@ -40,7 +40,7 @@ SCORING = Scoring(
 
 
 def opinions(window, ngram, *heads):
-    return Opinions.of(window, ngram, [np.array(head, np.float32) for head in heads])
+    return HeadLogits.of(window, ngram, [np.array(head, np.float32) for head in heads])
 
 
 @pytest.mark.parametrize(("request_logit", "expected"), [(-6, 4), (0, 4), (3, 7)])

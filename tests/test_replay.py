@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from guardrail import Guard
 from guardrail.audit.reading import read_log
-from guardrail.audit.replay import Forecaster, differences
+from guardrail.cascade.replay import Forecaster, differences
 from guardrail_adapters import guarded
 from guardrail_adapters.cli.main import app
 from guardrail_policies import load_policy

@@ -12,11 +12,11 @@ from openai.types import chat, responses
 from sdk_samples import HERE, leaves
 from support import EMAIL, MARKER, MARKER_POLICY, rules_only
 
-from guardrail.futures import wait
+from guardrail._runtime.steps import wait
 from guardrail.guard import cascade_of
 from guardrail_adapters.conformance.requests import request
 from guardrail_adapters.conformance.scripts import PATHS
-from guardrail_adapters.traffic.beginning import begin_call
+from guardrail_adapters.traffic.factory import begin_call
 from guardrail_adapters.traffic.http import BodyGuard
 from guardrail_adapters.wire.routes import find_route
 
@@ -79,7 +79,7 @@ def begin(api):
 
 def forwarded(api, sample):
     call = begin(api)
-    return json.dumps(call.body) if wait(call.admit(json.loads(sample))) else ""
+    return json.dumps(call.body) if wait(call.check_request(json.loads(sample))) else ""
 
 
 def delivered(api, raw):

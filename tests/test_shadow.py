@@ -12,7 +12,7 @@ from test_policy_evaluation import RULES, evidence, matches, panels, scores
 
 from guardrail import ConfigError, Guard
 from guardrail.audit.reading import read_log
-from guardrail.audit.replay import differences
+from guardrail.cascade.replay import differences
 from guardrail_adapters import guarded, wrap
 from guardrail_adapters.conformance.scripts import PATHS, Answer
 from guardrail_adapters.conformance.upstream import Script, body_chunks

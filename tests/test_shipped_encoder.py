@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from support import BENIGN_PARAGRAPHS, INSULT, benign_text, chat
 
 from guardrail import ConfigError, Guard
-from guardrail.config import EncoderConfig
+from guardrail._runtime.cores import default_threads
+from guardrail.config.encoder import EncoderConfig
+from guardrail.conversation.subject import Subject
 from guardrail.encoder.folder import SHIPPED
 from guardrail.encoder.loading import load_encoder
 from guardrail.encoder.onnx_runner import CPU, CUDA, OnnxRunner, half_precision_stages
 from guardrail.encoder.staged.encoder import StagedEncoder
 from guardrail.encoder.staged.windows import Layout
-from guardrail.encoder.subject import Subject
-from guardrail.encoder.threads import default_threads
 
 GERMAN = "Der Zug nach Hamburg f\u00e4hrt um neun Uhr ab. Bitte denken Sie an Ihre Fahrkarte."
 CHINESE = "\u4eca\u5929\u5929\u6c14\u5f88\u597d\uff0c\u53bb\u516c\u56ed\u6563\u6b65\u5427\u3002"

@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 from support import EMAIL, INSULT, MARKER, MARKER_POLICY, benign_text, rules_only
 
 from guardrail import Guard
-from guardrail.futures import wait
+from guardrail._runtime.steps import wait
+from guardrail.cascade.rules import Rules
 from guardrail.guard import cascade_of
-from guardrail.rules import Rules
 from guardrail_adapters.conformance import scripts
+from guardrail_adapters.conformance.observed import Seen, documents_in
 from guardrail_adapters.conformance.requests import request
 from guardrail_adapters.conformance.scripts import PATHS, Answer
-from guardrail_adapters.conformance.seen import Seen, documents_in
 from guardrail_adapters.conformance.upstream import Script, body_chunks
-from guardrail_adapters.traffic.beginning import begin_call
+from guardrail_adapters.traffic.factory import begin_call
 from guardrail_adapters.traffic.http import BodyGuard
 from guardrail_adapters.wire.routes import find_route
 from guardrail_policies.scanner import Scanner

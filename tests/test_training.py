@@ -23,9 +23,9 @@ from guardrail.encoder.tiered.folder import TieredFolder
 from guardrail.encoder.tiered.graph import build_tier
 from guardrail.encoder.tiered.inputs import Input
 from guardrail.encoder.tiered.network import restore_tiers
-from guardrail.labelled import fleiss_kappa, is_confident, labelled_row
 from guardrail.training import loop
 from guardrail.training.examples import to_example
+from guardrail.training.labelled import fleiss_kappa, is_confident, labelled_row
 from guardrail.training.pretrained import load_pretrained
 from guardrail.training.recipe import Recipe
 from guardrail.training.run import train

@@ -14,9 +14,9 @@ from proxying import redis_server
 from support import chat, free_port
 
 from guardrail import Guard
-from guardrail.judges.formats.base import Answer
-from guardrail.judges.stores import open_store
-from guardrail.store_config import StoreConfig
+from guardrail.config.store import StoreConfig
+from guardrail.storage.verdicts import open_store
+from guardrail.storage.verdicts.answer import Answer
 
 SAFE, HARMFUL = Answer("safe", (), 0.25), Answer("harmful", ("hate",))
 
@@ -161,7 +161,7 @@ def test_another_wording_or_rubric_does_not_reuse_a_verdict(tmp_path, server):
 def test_a_redis_outage_is_no_store_and_the_store_comes_back(
     server, tmp_path, monkeypatch, caplog, outage
 ):
-    monkeypatch.setattr("guardrail.outage._REST_SECONDS", 0)
+    monkeypatch.setattr("guardrail.storage.outage._REST_SECONDS", 0)
     store = f"redis://127.0.0.1:{(port := free_port())}/0"
     guard = Guard(encoder="none", judges=server.judges("safe"), store=store)
 

@@ -13,7 +13,7 @@ import zstandard
 from support import EMAIL, MARKER, ROOT, benign_text, chat, rules_only
 
 from guardrail import ConfigError, InputError
-from guardrail.rules import Rules
+from guardrail.cascade.rules import Rules
 from guardrail_adapters import BlockedError, guarded, last_decision, wrap
 from guardrail_adapters.conformance.scripts import Answer
 from guardrail_adapters.conformance.stream_cases import after_a_fallback

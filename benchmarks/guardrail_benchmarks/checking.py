@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import typer
 
-from guardrail.exchange import Messages
+from guardrail.conversation.exchange import Messages
 from guardrail_adapters.cli.terminal import ProgressBars
 from guardrail_benchmarks.options import Cap
 from guardrail_benchmarks.run import Run

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from guardrail import InputError
-from guardrail.exchange import Exchange
-from guardrail.labelled import labelled_row, read_label, read_signals
+from guardrail.conversation.exchange import Exchange
+from guardrail.training.labelled import labelled_row, read_label, read_signals
 from guardrail_adapters.cli.bad_rows import BadRows
 from guardrail_adapters.cli.terminal import note
 from guardrail_adapters.rows.reader import RowFile, data_files

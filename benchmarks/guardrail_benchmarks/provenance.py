@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from guardrail import __version__
-from guardrail.encoder.threads import default_threads
+from guardrail._runtime.cores import default_threads
 
 _PACKAGES = ("numpy", "onnxruntime", "onnxruntime-gpu", "tokenizers", "torch", "transformers")
 

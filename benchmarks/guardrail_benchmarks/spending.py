@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from guardrail import ConfigError, GuardrailError
-from guardrail.judges.config import JudgeConfig
+from guardrail.config.judges import JudgeConfig
 from guardrail.judges.formats.base import Prompt
 from guardrail_adapters.cli.terminal import note
 from guardrail_benchmarks.options import Cap

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from guardrail.audit.config import AuditConfig
+from guardrail._runtime.forks import Owner
+from guardrail.config.audit import AuditConfig
 
 _FLAGS = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
 _OPENING = b'{"kind":"'
@@ -38,7 +39,7 @@ class LogFile:
     def __init__(self, config: AuditConfig) -> None:
         self._config, self.path = config, Path(config.path).absolute()
         self._descriptor: int | None = None
-        self._process, self._size = os.getpid(), -1
+        self._owner, self._size = Owner(), -1
         self._found: dict[bytes, int] = {}
 
     @contextmanager
@@ -75,15 +76,15 @@ class LogFile:
         descriptor, self._descriptor = self._descriptor, None
         self._size, self._found = -1, {}
         if descriptor is not None:
-            if self._process == os.getpid():  # a forked child's copy would keep the lock alive
+            if not self._owner.is_inherited:  # a forked child's copy would keep the lock alive
                 with suppress(OSError):
                     _lock(descriptor, held=False)
             os.close(descriptor)
 
     def _opened(self) -> int:
-        if self._process != os.getpid():  # a forked child would share its parent's lock
+        if self._owner.is_inherited:  # a forked child would share its parent's lock
             self.close()
-            self._process = os.getpid()
+            self._owner = Owner()
         if self._descriptor is None:
             self._descriptor = os.open(self.path, _FLAGS, 0o640)
         return self._descriptor

@@ -1,17 +1,17 @@
 """Recording decisions, and what happens while the disk will not take them."""
 
 import logging
-import os
 import threading
 from collections import deque
 from contextlib import suppress
 
+from guardrail._runtime.forks import Owner
 from guardrail.audit import records
-from guardrail.audit.config import AuditConfig
 from guardrail.audit.files import LogFile
 from guardrail.audit.gap_marks import GapMark, gap_marks
+from guardrail.cascade.state import CheckState
+from guardrail.config.audit import AuditConfig
 from guardrail.decision import Decision
-from guardrail.draft import Draft
 from guardrail.errors import ConfigError, GuardrailError, OverloadedError
 from guardrail.telemetry import metrics
 from guardrail_policies.schema import Policy
@@ -32,7 +32,7 @@ class AuditLog:
             raise ConfigError(f"audit: cannot write {config.path}: {error.strerror}") from None
 
     def _reset(self) -> None:
-        self._process, self._lock = os.getpid(), threading.Lock()
+        self._owner, self._lock = Owner(), threading.Lock()
         self._held: deque[tuple[bytes, Policy, str]] = deque()
         self._held_bytes = self._lost = 0
         self.failure: str | None = None
@@ -43,10 +43,10 @@ class AuditLog:
     def refuses(self) -> bool:
         return self.failure is not None and self._config.when_failing == "refuse"
 
-    def record(self, decision: Decision, draft: Draft, policy: Policy) -> None:
+    def record(self, decision: Decision, state: CheckState, policy: Policy) -> None:
         """The line is with the operating system before the decision is acted on."""
-        line = records.decision_line(decision, draft, self._encoder_digest, self._config.text)
-        if self._process != os.getpid():
+        line = records.decision_line(decision, state, self._encoder_digest, self._config.text)
+        if self._owner.is_inherited:
             self._reset()
         with self._lock:
             if self._held_bytes > MOST_HELD_BYTES:
@@ -60,17 +60,17 @@ class AuditLog:
             self._flush()
 
     def retry(self) -> None:
-        if self.failure is not None and self._process == os.getpid():
+        if self.failure is not None and not self._owner.is_inherited:
             with self._lock:
                 self._flush()
 
-    def admit(self) -> None:
+    def refuse_if_failing(self) -> None:
         self.retry()
         if self.refuses:
             raise OverloadedError(f"the audit log cannot be written ({self.failure})")
 
     def close(self) -> None:
-        if self._process == os.getpid():
+        if not self._owner.is_inherited:
             self.retry()
             with self._lock:
                 if unwritten := len(self._held) + self._lost:

@@ -16,7 +16,7 @@ from guardrail.audit.files import is_unfinished, rotated_files
 from guardrail.audit.gap_marks import gap_marks
 from guardrail.audit.records import FORMAT_VERSION, DecisionRecord
 from guardrail.errors import InputError
-from guardrail_policies.documents import dotted
+from guardrail_policies.files.documents import dotted
 from guardrail_policies.schema import Policy
 
 MOST_LINE_BYTES = 256_000_000

@@ -4,8 +4,8 @@ import json
 from datetime import UTC, datetime
 from typing import Any, Literal
 
+from guardrail.cascade.state import CheckState
 from guardrail.decision import Decision
-from guardrail.draft import Draft
 from guardrail_policies.evidence import Evidence, Reading, Record, Stage
 from guardrail_policies.schema import Policy
 
@@ -48,27 +48,27 @@ class DecisionRecord(Decision):
 
 
 def decision_line(
-    decision: Decision, draft: Draft, encoder_digest: str | None, with_text: bool
+    decision: Decision, state: CheckState, encoder_digest: str | None, with_text: bool
 ) -> bytes:
-    scanned = list(draft.as_sent.scanned())
-    worst = sorted(draft.history or (), key=lambda r: r.thresholds.uncertain - r.score)[:1]
+    scanned = list(state.as_sent.scanned())
+    worst = sorted(state.history or (), key=lambda r: r.thresholds.uncertain - r.score)[:1]
     scope = Scope(
         parts=tuple((part.name, part.stage) for part, _ in scanned),
         has_tool_calls=any(part.tool is not None and not old for part, old in scanned),
-        models=draft.models,
-        multi_turn=draft.exchange.context.multi_turn,
-        history=None if draft.history is None else tuple(worst),
-        partial=draft.partial,
+        models=state.models,
+        multi_turn=state.exchange.context.multi_turn,
+        history=None if state.history is None else tuple(worst),
+        partial=state.partial,
     )
     return _line(
         "decision",
         time=_now(),
         **decision.model_dump(),
-        key=draft.origin.key,
+        key=state.origin.key,
         encoder_digest=encoder_digest,
-        evidence=draft.evidence().model_dump(exclude_defaults=True),
+        evidence=state.evidence().model_dump(exclude_defaults=True),
         scope=scope.model_dump(exclude_defaults=True),
-        **({"texts": _texts(draft)} if with_text else {}),
+        **({"texts": _texts(state)} if with_text else {}),
     )
 
 
@@ -85,8 +85,8 @@ def gap_line(lost: int) -> bytes:
     return _line("gap", time=_now(), lost=lost)
 
 
-def _texts(draft: Draft) -> list[dict[str, Any]]:
-    exchange = draft.as_sent
+def _texts(state: CheckState) -> list[dict[str, Any]]:
+    exchange = state.as_sent
     scanned = {part.name for part, _ in exchange.scanned()}
     return [
         {

@@ -8,8 +8,8 @@ from typing import Any, Literal
 from pydantic import Field
 
 from guardrail.encoder import bounds
+from guardrail.encoder.base import Encoder
 from guardrail.encoder.folder import read_versioned
-from guardrail.encoder.interface import Encoder
 from guardrail.errors import ConfigError, TrainingError
 from guardrail_policies.evidence import Record, Thresholds
 

@@ -14,8 +14,8 @@ from pydantic import BaseModel
 
 from guardrail.encoder.tokens import TextTokenizer
 from guardrail.errors import ConfigError
-from guardrail_policies.documents import validate_values
 from guardrail_policies.evidence import Record
+from guardrail_policies.files.documents import validate_values
 
 Stored = TypeVar("Stored", bound=BaseModel)
 

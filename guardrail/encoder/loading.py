@@ -4,17 +4,17 @@ import re
 from pathlib import Path
 from typing import Any
 
-from guardrail.config import EncoderConfig
+from guardrail._runtime.cores import default_threads
+from guardrail._runtime.extras import needs_extra
+from guardrail.config.encoder import EncoderConfig
+from guardrail.encoder.base import Encoder, Runner
 from guardrail.encoder.calibration import apply_calibration
 from guardrail.encoder.folder import MANIFEST, SHIPPED, TABLES, TOKENIZER, folder_format
-from guardrail.encoder.interface import Encoder, Runner
 from guardrail.encoder.staged.encoder import StagedEncoder
 from guardrail.encoder.staged.folder import StagedFolder
-from guardrail.encoder.threads import default_threads
 from guardrail.encoder.tiered.encoder import TieredEncoder
 from guardrail.encoder.tiered.folder import GRAPHS, TieredFolder
 from guardrail.errors import ConfigError
-from guardrail.extras import needs_extra
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -35,7 +35,7 @@ def open_folder(model: str) -> StagedFolder | TieredFolder:
 
 def _open(config: EncoderConfig) -> Encoder[Any]:
     if config.backend == "vllm":
-        from guardrail.encoder.vllm import VllmClassifier
+        from guardrail.encoder.external.vllm import VllmClassifier
 
         return VllmClassifier(config)
     if config.backend == "onnx":
@@ -51,7 +51,7 @@ def _open(config: EncoderConfig) -> Encoder[Any]:
 
         torch.set_num_threads(config.threads or min(torch.get_num_threads(), default_threads()))
         if not is_model_folder(config.model):
-            from guardrail.encoder.hugging_face import HuggingFaceClassifier
+            from guardrail.encoder.external.hugging_face import HuggingFaceClassifier
 
             return HuggingFaceClassifier(config)
     folder = open_folder(config.model)

@@ -5,7 +5,6 @@ by window, so a short one never waits for the whole of a long one.
 """
 
 import hashlib
-import os
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
@@ -13,10 +12,11 @@ from concurrent.futures import Future
 from dataclasses import astuple, dataclass, field
 from typing import Any
 
-from guardrail.encoder.interface import Encoder, WindowScore
-from guardrail.encoder.subject import Subject
+from guardrail._runtime.forks import Owner
+from guardrail._runtime.steps import fail, settle
+from guardrail.conversation.subject import Subject
+from guardrail.encoder.base import Encoder, WindowScore
 from guardrail.errors import GuardrailError, OverloadedError
-from guardrail.futures import fail, settle
 from guardrail_policies.evidence import Reading, Stage
 
 CHARACTERS_A_CHECK = 200
@@ -53,7 +53,7 @@ class EncoderQueue:
         self._jobs: deque[_Job] = deque()
         self._characters = 0
         self._worker: threading.Thread | None = None
-        self._process = os.getpid()
+        self._owner = Owner()
 
     def read(
         self, judged: Sequence[tuple[Stage, Subject]], earlier: Sequence[Subject], admitted: bool
@@ -63,7 +63,7 @@ class EncoderQueue:
         subjects += [("request" if s.is_request else "response", s) for s in earlier]
         characters = CHARACTERS_A_CHECK + sum(len(subject.text) for _, subject in subjects)
         job = _Job(subjects, len(judged), characters)
-        if self._process != os.getpid():  # a forked child has none of the parent's threads
+        if self._owner.is_inherited:  # a forked child has none of the parent's threads
             self._reset()
         with self._changed:
             if self._closed:
@@ -85,7 +85,7 @@ class EncoderQueue:
         return job.future
 
     def close(self) -> None:
-        if self._process != os.getpid():
+        if self._owner.is_inherited:
             return
         with self._changed:
             self._closed = True

@@ -7,14 +7,15 @@ import os
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from guardrail.judges.backends.base import JudgeError, Reply
-from guardrail.judges.caller import Caller
+from guardrail.config.judges import JudgeConfig
+from guardrail.judges.backends.base import JudgeError, JudgeReply
 from guardrail.judges.capacity import OVERLOADED
-from guardrail.judges.config import JudgeConfig
-from guardrail.judges.formats.base import Answer, Format
+from guardrail.judges.client import JudgeClient
+from guardrail.judges.formats.base import Format
 from guardrail.judges.limits import Budget
 from guardrail.judges.packet import Packet
-from guardrail.judges.stores.base import Store
+from guardrail.storage.verdicts.answer import Answer
+from guardrail.storage.verdicts.base import Store
 from guardrail_policies.evidence import Vote
 
 _POLL_SECONDS = 0.025
@@ -31,9 +32,11 @@ class _Call:
 
 
 class Judge:
-    def __init__(self, config: JudgeConfig, form: Format, caller: Caller, store: Store) -> None:
+    def __init__(
+        self, config: JudgeConfig, form: Format, client: JudgeClient, store: Store
+    ) -> None:
         self.name = config.name
-        self._config, self._format, self._caller, self._store = config, form, caller, store
+        self._config, self._format, self._client, self._store = config, form, client, store
         identity = [config.name, config.model, config.backend, config.base_url, config.options]
         described = json.dumps([*identity, form.version], sort_keys=True, default=str)
         self._fingerprint = hashlib.sha256(described.encode()).hexdigest()[:32]
@@ -42,7 +45,7 @@ class Judge:
         """The digests of the packets that checks are waiting for."""
 
     def has_room(self, patience: float) -> bool:
-        return self._caller.has_room(len(self._wanted), patience)
+        return self._client.has_room(len(self._wanted), patience)
 
     def packets(self, whole: Packet) -> list[Packet]:
         return whole.split(self._config.max_characters)
@@ -63,7 +66,7 @@ class Judge:
         if may_refuse and adds_calls and not self.has_room(_PATIENCE):
             return Vote(judge=self.name, failure=OVERLOADED)
         is_alone = not self._wanted
-        paid_for: list[Reply] = []
+        paid_for: list[JudgeReply] = []
         self._wanted.update(digests)
         try:
             asked = (self._ask(packet, deadline, budget, paid_for) for packet in packets)
@@ -80,7 +83,7 @@ class Judge:
             if not self._wanted[digest]:
                 del self._wanted[digest]
 
-    def _tally(self, results: list[Answer | str], paid_for: list[Reply]) -> Vote:
+    def _tally(self, results: list[Answer | str], paid_for: list[JudgeReply]) -> Vote:
         """Harmful if any packet of the transcript is; safe only if every one is."""
         answers = [result for result in results if isinstance(result, Answer)]
         harmful = any(answer.verdict == "harmful" for answer in answers)
@@ -103,7 +106,7 @@ class Judge:
         return f"{self._fingerprint}:{packet.digest}"
 
     async def _ask(
-        self, packet: Packet, deadline: float, budget: Budget, paid_for: list[Reply]
+        self, packet: Packet, deadline: float, budget: Budget, paid_for: list[JudgeReply]
     ) -> Answer | str:
         """The answer, or the code of the failure."""
         key = self._key(packet), budget  # one key's spent budget must not fail another's check
@@ -129,7 +132,7 @@ class Judge:
                 del self._calls[key]
 
     async def _answer(
-        self, packet: Packet, deadline: float, budget: Budget, paid_for: list[Reply]
+        self, packet: Packet, deadline: float, budget: Budget, paid_for: list[JudgeReply]
     ) -> Answer:
         """Of the processes that share the store, one asks the judge and the rest wait for it."""
         key, holder, loop = self._key(packet), os.urandom(8).hex(), asyncio.get_running_loop()
@@ -142,13 +145,13 @@ class Judge:
                     return answer
             if answer := await self._store.get(key):
                 return answer
-            reply = await self._caller.call(self._format.render(packet), deadline, budget)
+            reply = await self._client.call(self._format.render(packet), deadline, budget)
             paid_for.append(reply)
             return await self._store.put(key, self._read(reply))
         finally:
             await self._store.release(key, holder)
 
-    def _read(self, reply: Reply) -> Answer:
+    def _read(self, reply: JudgeReply) -> Answer:
         if not reply.finished:
             raise JudgeError("cut_off")
         answer = self._format.parse(reply.text)

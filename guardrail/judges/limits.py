@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from guardrail.config.judges import BudgetConfig
 from guardrail.judges.backends.base import JudgeError
-from guardrail.judges.config import BudgetConfig
-from guardrail.ledger.book import Charge
-from guardrail.ledger.ledger import Ledger, periodic
+from guardrail.storage.counters.backend import Charge
+from guardrail.storage.counters.ledger import Ledger, periodic
 
 BUDGET_SPENT = "budget_spent"
 
@@ -26,7 +26,7 @@ class Breaker:
     def has_tripped(self) -> bool:
         return self._failures >= self._limit
 
-    def admit(self) -> None:
+    def refuse_if_open(self) -> None:
         if self.has_tripped:
             if self._clock() < self._open_until:
                 raise JudgeError("breaker_open")

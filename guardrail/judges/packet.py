@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from guardrail.exchange import Exchange
-from guardrail.messages import Message, Role
+from guardrail.conversation.exchange import Exchange
+from guardrail.conversation.messages import Message, Role
 
 PACKET_VERSION = 1
 _TURN_OVERHEAD = 32

@@ -9,20 +9,20 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from guardrail._runtime.loop_thread import LoopThread
+from guardrail.config.judges import BudgetConfig, JudgeConfig, PanelConfig
+from guardrail.config.store import StoreConfig
 from guardrail.errors import GuardrailError, OverloadedError
 from guardrail.judges.backends import open_backend
-from guardrail.judges.caller import Caller
 from guardrail.judges.capacity import OVERLOADED
-from guardrail.judges.config import BudgetConfig, JudgeConfig, PanelConfig
+from guardrail.judges.client import JudgeClient
 from guardrail.judges.formats import formats_for
 from guardrail.judges.judge import Judge
 from guardrail.judges.limits import BUDGET_SPENT, Budget
-from guardrail.judges.loop_thread import LoopThread
 from guardrail.judges.packet import Packet
-from guardrail.judges.stores import open_store
-from guardrail.judges.stores.forgiving import ForgivingStore
-from guardrail.ledger.ledger import Ledger
-from guardrail.store_config import StoreConfig
+from guardrail.storage.counters.ledger import Ledger
+from guardrail.storage.verdicts import open_store
+from guardrail.storage.verdicts.best_effort import BestEffortStore
 from guardrail_policies.evidence import Vote
 
 Votes = tuple[Vote, ...]
@@ -36,7 +36,7 @@ _PATIENCE_BEFORE_GENERATING = 0.3
 _FULL = "the judges have more checks than they can answer in time; try again shortly"
 
 
-class Hearing(NamedTuple):
+class PanelResult(NamedTuple):
     votes: Votes
     voted_at: dict[str, float]
     """When each judge that was heard answered, on the performance counter."""
@@ -69,7 +69,7 @@ class Panel:
         """Whether a check has lately gone without a judge for lack of room."""
         return time.monotonic() < self._overloaded_until
 
-    def admit(self) -> None:
+    def refuse_if_full(self) -> None:
         """Refuse a request whose answer, once paid for, would find no room with the judges."""
         if self._running is None or self._running.is_inherited:
             return
@@ -83,10 +83,10 @@ class Panel:
     def _seat_judges(self) -> None:
         config = self._config
         patience = min(_LONGEST_STORE_WAIT_SECONDS, config.deadline_ms / 4000)
-        self._store = ForgivingStore(open_store(self._store_config), patience)
+        self._store = BestEffortStore(open_store(self._store_config), patience)
         seats = zip(self._configs, formats_for(self._configs), self._backends, strict=True)
         self._judges = [
-            Judge(own, form, Caller(own, config, backend), self._store)
+            Judge(own, form, JudgeClient(own, config, backend), self._store)
             for own, form, backend in seats
         ]
 
@@ -96,7 +96,7 @@ class Panel:
         is_settled: IsSettled,
         key_budget: tuple[str | None, BudgetConfig] | None,
         may_refuse: bool = False,
-    ) -> Future[Hearing]:
+    ) -> Future[PanelResult]:
         """With `may_refuse`, it ends in `OverloadedError` if load keeps it from a quorum."""
         accounts = [("budget", self._config.budget)]
         accounts += [(f"budget:{key_budget[0] or ''}", key_budget[1])] if key_budget else []
@@ -135,7 +135,7 @@ class Panel:
         budget: Budget,
         is_settled: IsSettled,
         may_refuse: bool,
-    ) -> Hearing:
+    ) -> PanelResult:
         packets = {judge: judge.packets(whole) for judge in self._judges}
         recalled = await asyncio.gather(*(judge.recall(own) for judge, own in packets.items()))
         votes = {
@@ -169,7 +169,7 @@ class Panel:
                 task.cancel()
         failures = {vote.failure for vote in votes.values() if vote.failure}
         waived = failures == {BUDGET_SPENT} and budget.is_waivable
-        return Hearing(tuple(votes.values()), voted_at, waived)
+        return PanelResult(tuple(votes.values()), voted_at, waived)
 
 
 def repeated_models(judges: Sequence[JudgeConfig]) -> list[str]:

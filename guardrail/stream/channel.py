@@ -5,9 +5,9 @@ import unicodedata
 from bisect import bisect_right
 from dataclasses import replace
 
+from guardrail.conversation.json_keys import KEY_END_CHARACTERS, KeyNames
+from guardrail.conversation.parts import Edit, Field, Part, with_pairs_joined
 from guardrail.encoder.passages import cut_passages
-from guardrail.json_keys import KEY_END_CHARACTERS, KeyNames
-from guardrail.parts import Edit, Field, Part, with_pairs_joined
 from guardrail_policies.detectors.escapes import shown_length
 from guardrail_policies.detectors.folding import fold
 

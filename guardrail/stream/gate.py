@@ -3,16 +3,16 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
-from guardrail.cascade import Cascade
+from guardrail._runtime.steps import Steps
+from guardrail.cascade.cascade import Cascade
+from guardrail.cascade.rules import Findings
+from guardrail.cascade.state import CheckState, new_id
+from guardrail.conversation.editing import edits_by_part
+from guardrail.conversation.exchange import MAX_CHARACTERS, Exchange
+from guardrail.conversation.messages import Message
+from guardrail.conversation.parts import Part
 from guardrail.decision import Decision
-from guardrail.draft import Draft, new_id
-from guardrail.editing import edits_by_part
 from guardrail.errors import InputTooLargeError
-from guardrail.exchange import MAX_CHARACTERS, Exchange
-from guardrail.futures import Steps
-from guardrail.messages import Message
-from guardrail.parts import Part
-from guardrail.rules import Findings
 from guardrail.stream.channel import Channel
 from guardrail_policies.evaluation import evaluate, model_rules_for
 from guardrail_policies.evidence import Escalation, Redaction, Stage
@@ -31,7 +31,7 @@ class StreamGate:
         self._aside_until: dict[Channel, int] = {}
         self._read_history = False
         self._id = new_id()
-        self._latest: Draft | None = None
+        self._latest: CheckState | None = None
         self._models_decide = bool(model_rules_for(cascade.policy.enforced_rules, _STAGES))
         judges_alone = self._models_decide and cascade.panel is not None and not cascade.encoder
         mode = cascade.policy.streaming
@@ -62,7 +62,7 @@ class StreamGate:
         if self._characters > MAX_CHARACTERS:
             self.refuse(f"past the limit of {MAX_CHARACTERS:,} characters")
         while not channel.held_whole and self.decision is None:
-            segment = channel.next_segment(self._cascade.rules.reach)
+            segment = channel.next_segment(self._cascade.rules.lookahead_characters)
             if segment is None:
                 return
             if channel.is_answer:
@@ -108,9 +108,9 @@ class StreamGate:
 
     def refuse(self, reason: str) -> Decision:
         if self.decision is None:
-            draft = Draft(self._exchange([]), self._cascade.origin)
-            draft.unreadable = reason
-            self.decision = self._cascade.decide(draft)
+            state = CheckState(self._exchange([]), self._cascade.origin)
+            state.unreadable = reason
+            self.decision = self._cascade.decide(state)
         return self.decision
 
     def abandon(self) -> None:
@@ -118,7 +118,7 @@ class StreamGate:
         if self.decision is None and self._latest is not None:
             self._end_on(self._latest)
 
-    def _end_on(self, piece: Draft) -> None:
+    def _end_on(self, piece: CheckState) -> None:
         piece.partial = True
         self.decision = self._cascade.decide(piece)
 
@@ -143,19 +143,19 @@ class StreamGate:
         # A match in shadow mode must not move the boundary, which would hold text back.
         findings = rules.enforced((yield from rules.scan(exchange)))
         settled, boundary = _settled(findings, channel.cleared - offset, boundary - offset)
-        draft = self._latest = yield from self._cascade.begin(exchange, settled)
-        self._cascade.offer_models(draft)
-        if reads_models and self._cascade.needs_models(draft):
-            yield from self._cascade.ask_encoder(draft, admitted=True)
-        outcome = evaluate(self._cascade.policy, draft.evidence())
+        state = self._latest = yield from self._cascade.begin(exchange, settled)
+        self._cascade.offer_models(state)
+        if reads_models and self._cascade.needs_models(state):
+            yield from self._cascade.ask_encoder(state, admitted=True)
+        outcome = evaluate(self._cascade.policy, state.evidence())
         blocked = outcome.action == "block"
-        doubtful = not {"uncertain", "low_agreement"}.isdisjoint(draft.escalation)
-        overturnable = self._cascade.panel is not None and bool(draft.escalation)
+        doubtful = not {"uncertain", "low_agreement"}.isdisjoint(state.escalation)
+        overturnable = self._cascade.panel is not None and bool(state.escalation)
         if blocked and not (doubtful or overturnable):
-            self._end_on(draft)
+            self._end_on(state)
             return
         # A doubtful beginning is held, not blocked: the whole text may read otherwise.
-        self._holding |= blocked or self._awaits_judges(draft.escalation)
+        self._holding |= blocked or self._awaits_judges(state.escalation)
         for edits in edits_by_part(outcome.redactions).values():
             channel.add_edits(edits, offset)
             self.edited = True

@@ -7,24 +7,24 @@ from typing import Any
 
 from opentelemetry import trace
 
+from guardrail.cascade.state import CheckState
 from guardrail.decision import Decision
-from guardrail.draft import Draft
 
 tracer = trace.get_tracer("guardrail")
 
 
-def trace_decision(decision: Decision, draft: Draft) -> None:
-    check = tracer.start_span("guardrail.check", draft.trace, start_time=draft.unix_ns(draft.start))
+def trace_decision(decision: Decision, state: CheckState) -> None:
+    check = tracer.start_span("guardrail.check", state.trace, start_time=state.unix_ns(state.start))
     if check.is_recording():
-        _describe(check, decision, draft)
+        _describe(check, decision, state)
     check.end()
 
 
-def _describe(check: trace.Span, decision: Decision, draft: Draft) -> None:
+def _describe(check: trace.Span, decision: Decision, state: CheckState) -> None:
     inside = trace.set_span_in_context(check)
 
     def child(name: str, lap: tuple[float, float], failure: str | None, **facts: Any) -> None:
-        start, end = map(draft.unix_ns, lap)
+        start, end = map(state.unix_ns, lap)
         span = tracer.start_span(name, inside, attributes=_prefixed(facts), start_time=start)
         if failure:
             span.set_attribute("error.type", failure)
@@ -34,17 +34,17 @@ def _describe(check: trace.Span, decision: Decision, draft: Draft) -> None:
     shown = ("id", "stage", "action", "status", "route", "rules", "escalation", "policy_digest")
     facts = {name: getattr(decision, name) for name in (*shown, "packet_digest")}
     shadow_action = decision.shadow and decision.shadow.action
-    check.set_attributes(_prefixed(facts | {"key": draft.origin.key, "shadow": shadow_action}))
+    check.set_attributes(_prefixed(facts | {"key": state.origin.key, "shadow": shadow_action}))
     if decision.status == "degraded":
         check.set_status(trace.StatusCode.ERROR, "degraded")
     result = {"name": "guardrail", "score.label": decision.action, "score.value": decision.score}
     check.add_event("gen_ai.evaluation.result", _prefixed(result, "gen_ai.evaluation"))
-    if lap := draft.laps.get("encoder"):
+    if lap := state.laps.get("encoder"):
         scores = {"score": decision.score, "agreement": decision.agreement}
-        child("guardrail.encoder", lap, draft.encoder_failure, encoder=draft.encoder, **scores)
-    for vote in draft.votes:
-        start, end = draft.laps["judges"]
-        lap = start, draft.voted_at.get(vote.judge, end)
+        child("guardrail.encoder", lap, state.encoder_failure, encoder=state.encoder, **scores)
+    for vote in state.votes:
+        start, end = state.laps["judges"]
+        lap = start, state.voted_at.get(vote.judge, end)
         child("guardrail.judge", lap, vote.failure, **vote.model_dump(exclude={"failure"}))
 
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Literal
 
 from guardrail.encoder.passages import Place
-from guardrail.labelled import LabelledRow
+from guardrail.training.labelled import LabelledRow
 from guardrail.training.recipe import Recipe
 from guardrail_policies.detectors.folding import well_formed
 from guardrail_policies.detectors.patterns import compile_regex

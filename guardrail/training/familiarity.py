@@ -12,7 +12,7 @@ from scipy import sparse
 from guardrail.encoder.familiarity import FAMILIARITY_SPAN
 from guardrail.encoder.quantise import Floats
 from guardrail.encoder.tokens import TextTokenizer
-from guardrail.labelled import LabelledRow
+from guardrail.training.labelled import LabelledRow
 from guardrail.training.linear import fit_logistic, sparse_rows
 from guardrail.training.recipe import Recipe
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from guardrail.encoder.interface import Runner
+from guardrail.encoder.base import Runner
 from guardrail.encoder.tiered.encoder import Piece, TieredEncoder
 from guardrail.encoder.tiered.folder import Gauge, Question, TieredFolder
-from guardrail.encoder.tiered.opinions import Opinions
+from guardrail.encoder.tiered.opinions import TierLogits
 from guardrail.encoder.tiered.tiers import Query
-from guardrail.labelled import LabelledRow
+from guardrail.training.labelled import LabelledRow
 from guardrail.training.parallel import map_on_every_core
 from guardrail_policies.evidence import Reading
 
@@ -16,7 +16,7 @@ from guardrail_policies.evidence import Reading
 @dataclass(frozen=True, slots=True)
 class Observed:
     row: LabelledRow
-    passages: list[tuple[Piece, Query, Opinions]]
+    passages: list[tuple[Piece, Query, TierLogits]]
 
     def label(self, question: Question) -> bool | None:
         """None where the row is unlabelled, or was not asked the question."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from guardrail.encoder.threads import default_threads
+from guardrail._runtime.cores import default_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

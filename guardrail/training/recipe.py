@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field
 
+from guardrail_policies.conditions import Category
 from guardrail_policies.detectors.patterns import compile_regex
-from guardrail_policies.schema import Category
 
 Pattern = Annotated[str, AfterValidator(lambda pattern: compile_regex(pattern).pattern)]
 

@@ -11,8 +11,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 
 from guardrail.encoder.tiered.folder import Question
-from guardrail.labelled import LabelledRow
 from guardrail.training.examples import categories_of, role_of
+from guardrail.training.labelled import LabelledRow
 from guardrail.training.observing import Observed, Trial, asked
 from guardrail.training.recipe import Recipe
 from guardrail.training.validation import HeldOut

@@ -13,12 +13,12 @@ from guardrail.encoder.tiered.folder import Gauge, Question, TieredFolder, Tiere
 from guardrail.encoder.tiered.network import Tier
 from guardrail.encoder.torch_runner import torch_device
 from guardrail.errors import TrainingError
-from guardrail.labelled import LabelledRow
 from guardrail.training import checkpoints
 from guardrail.training.balance import balance_channels
 from guardrail.training.examples import Example, to_example
 from guardrail.training.familiarity import fit_familiarity, widen_familiarity
 from guardrail.training.gauges import UNFITTED
+from guardrail.training.labelled import LabelledRow
 from guardrail.training.phases import Observer, Phases
 from guardrail.training.recipe import Recipe
 from guardrail.training.report import Figures, build_report

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from guardrail.encoder.interface import sigmoid
+from guardrail.encoder.base import sigmoid
 from guardrail.encoder.passages import cut_passages
 from guardrail.encoder.quantise import Floats
 from guardrail.encoder.shape import REQUEST_LOGIT, RESPONSE_LOGIT, Shape

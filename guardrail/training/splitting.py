@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from guardrail.labelled import LabelledRow
+from guardrail.training.labelled import LabelledRow
 from guardrail.training.recipe import Recipe
 
 

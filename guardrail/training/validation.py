@@ -5,14 +5,14 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 
+from guardrail.conversation.subject import Subject
 from guardrail.encoder.onnx_runner import open_runner
 from guardrail.encoder.passages import byte_length
-from guardrail.encoder.subject import Subject
 from guardrail.encoder.tiered.folder import Gauge, Question, TieredFolder, TieredManifest
-from guardrail.labelled import LabelledRow
 from guardrail.training import gauges
 from guardrail.training.augment import SHORT_TEXT_BYTES, Augmenter
 from guardrail.training.examples import to_example
+from guardrail.training.labelled import LabelledRow
 from guardrail.training.observing import Observed, Trial, asked
 from guardrail.training.phases import Observer
 from guardrail.training.recipe import Recipe

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from guardrail._runtime.cores import default_threads
 from guardrail.encoder.quantise import Floats
-from guardrail.encoder.threads import default_threads
 from guardrail.encoder.tiered.inputs import Embedding, Input
 from guardrail.encoder.tiered.network import Tier
 from guardrail.training.sampling import batches_by_length

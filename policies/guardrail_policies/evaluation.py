@@ -5,15 +5,9 @@ from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from typing import get_args
 
+from guardrail_policies.conditions import Category
 from guardrail_policies.evidence import Action, Evidence, Finding, Reading, Redaction, Stage, Vote
-from guardrail_policies.schema import (
-    BLOCKED_TURN_RULE,
-    ERROR_RULE,
-    TOOLS_RULE,
-    Category,
-    Policy,
-    Rule,
-)
+from guardrail_policies.schema import BLOCKED_TURN_RULE, ERROR_RULE, TOOLS_RULE, Policy, Rule
 
 STRICTNESS: dict[Action, int] = {"allow": 0, "flag": 1, "redact": 2, "block": 3}
 _CATEGORY_SCORE = 0.5

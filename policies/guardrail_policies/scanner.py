@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from guardrail_policies.conditions import Condition
 from guardrail_policies.detectors import pii, secrets
 from guardrail_policies.detectors.escapes import EscapedViews
-from guardrail_policies.detectors.folding import Detector
+from guardrail_policies.detectors.folding import Finder
 from guardrail_policies.detectors.patterns import compile_pattern, compile_words
 from guardrail_policies.evidence import Stage
-from guardrail_policies.schema import Condition, Policy
+from guardrail_policies.schema import Policy
 
 Match = tuple[str, int, int]
 """A rule's id, and where it starts and ends in the text as given."""
@@ -45,7 +46,7 @@ class Scanner:
                 yield from ((rule.id, start, end) for start, end in sorted(spans))
 
 
-def reach(policy: Policy) -> int:
+def lookahead_characters(policy: Policy) -> int:
     """How many visible characters a stream must look ahead to see a match whole."""
     lengths = [_SHORTEST_REACH]
     for match in (r.match for r in policy.enforced_rules if r.action in ("redact", "block")):
@@ -66,11 +67,11 @@ def _longest_match(pattern: str) -> int:
     return min(length, _LONGEST_REACH)
 
 
-def _detectors(match: Condition) -> list[Detector]:
+def _detectors(match: Condition) -> list[Finder]:
     if match.pattern is not None:
         return [compile_pattern(match.pattern, match.case_sensitive)]
     if match.words is not None:
         return [compile_words(match.words, match.case_sensitive)]
     if match.secret is not None:
-        return [secrets.detector(match.secret)]
-    return [pii.DETECTORS[kind] for kind in match.pii or ()]
+        return [secrets.finder(match.secret)]
+    return [pii.FINDERS[kind] for kind in match.pii or ()]

@@ -3,28 +3,14 @@
 import hashlib
 import json
 from collections import Counter
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import StringConstraints, field_validator, model_validator
 
-from guardrail_policies.detectors.patterns import compile_pattern, compile_words
+from guardrail_policies.conditions import Condition, OneOrMore
 from guardrail_policies.evidence import Action, Record, Sensitivity, Signal, Stage
 
-T = TypeVar("T")
-OneOrMore = Annotated[
-    tuple[T, ...],
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-    Field(min_length=1),
-]
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/-]*$", max_length=100)]
-PiiKind = Literal["email", "phone", "card", "iban"]
-SecretKind = Literal[
-    "any", "private_key", "aws", "github", "gitlab", "openai", "anthropic", "google", "slack",
-    "stripe", "huggingface", "jwt", "bearer", "url_password",
-]  # fmt: skip
-Category = Literal[
-    "hate", "violence", "self_harm", "sexual", "crime", "cyber", "privacy", "misinformation"
-]
 Mode = Literal["enforce", "shadow"]
 RuleStage = Literal[
     "request", "system", "user", "tool_result", "response", "tool_call", "reasoning"
@@ -33,8 +19,6 @@ RuleStage = Literal[
 TOOLS_RULE = "allowed-tools"
 ERROR_RULE = "on-error"
 BLOCKED_TURN_RULE = "blocked-turn"
-_TEXT_CONDITIONS = ("pattern", "words", "pii", "secret")
-_MODEL_CONDITIONS = ("verdict", "score", "category", "votes", "signal")
 SIGNAL_STAGES: dict[Signal, tuple[Stage, ...]] = {
     "injection": ("request", "tool_result"),
     "self_harm": ("request",),
@@ -52,56 +36,6 @@ _COVERED_BY: dict[Stage, set[RuleStage]] = {
     # It is a tool's result, and it reaches the client in the response.
     "hosted_result": {"request", "tool_result", "response"},
 }
-
-
-class Condition(Record):
-    """One test of the text, or any number of tests of the models' evidence, all of which hold."""
-
-    pattern: str | None = Field(default=None, min_length=1)
-    words: OneOrMore[str] | None = None
-    case_sensitive: bool = False
-    pii: OneOrMore[PiiKind] | None = None
-    secret: OneOrMore[SecretKind] | None = None
-    verdict: Literal["harmful"] | None = None
-    score: float | None = Field(default=None, ge=0, le=1)
-    category: OneOrMore[Category] | None = None
-    votes: int | None = Field(default=None, ge=1)
-    signal: Signal | None = None
-
-    @field_validator("pattern")
-    @classmethod
-    def _pattern_compiles(cls, pattern: str | None) -> str | None:
-        if pattern is not None:
-            compile_pattern(pattern)
-        return pattern
-
-    @field_validator("words")
-    @classmethod
-    def _words_compile(cls, words: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        if words is not None:
-            compile_words(words)
-        return words
-
-    @field_validator(
-        "secret", mode="before", json_schema_input_type=Literal[True] | OneOrMore[SecretKind] | None
-    )
-    @classmethod
-    def _true_means_any(cls, value: Any) -> Any:
-        return "any" if value is True else value
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> "Condition":
-        given = [n for n in _TEXT_CONDITIONS + _MODEL_CONDITIONS if getattr(self, n) is not None]
-        if not given:
-            raise ValueError(f"give one of {', '.join(_TEXT_CONDITIONS + _MODEL_CONDITIONS)}")
-        beside_signal = self.signal and set(given) - {"signal", "score"}
-        if beside_signal or (len(given) > 1 and self.reads_text):
-            raise ValueError(f"{' and '.join(given)} cannot share a rule; write one for each")
-        return self
-
-    @property
-    def reads_text(self) -> bool:
-        return bool(self.pattern or self.words or self.pii or self.secret)
 
 
 class Rule(Record):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from guardrail import InputError
-from guardrail_adapters.cli.deciding import MOST_ERRORS_SHOWN
+from guardrail_adapters.cli.batch import MOST_ERRORS_SHOWN
 from guardrail_adapters.cli.terminal import note
 
 

@@ -8,17 +8,17 @@ from typing import Annotated, Any
 import typer
 
 from guardrail import ConfigError, Guard, InputError, TrainingError
-from guardrail.config import EncoderConfig
+from guardrail.config.encoder import EncoderConfig
 from guardrail.encoder.calibration import Calibration, Fit, Targets, fit_thresholds
 from guardrail.encoder.loading import load_encoder
-from guardrail.labelled import labelled_row
+from guardrail.training.labelled import labelled_row
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.bad_rows import BadRows
-from guardrail_adapters.cli.deciding import decide
+from guardrail_adapters.cli.batch import decide
 from guardrail_adapters.cli.terminal import ProgressBars, note, say
 from guardrail_adapters.rows.reader import RowFile, data_files
 from guardrail_adapters.rows.records import Columns
-from guardrail_policies.documents import validate_values
+from guardrail_policies.files.documents import validate_values
 
 Scores = dict[str, dict[bool, list[float]]]
 """For responses and for requests, the scores of the safe rows and of the harmful ones."""

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 from guardrail import ConfigError, Guard
-from guardrail.config import UpstreamConfig
+from guardrail.config.proxy import UpstreamConfig
 from guardrail_adapters import wrap
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.terminal import say
@@ -20,7 +20,7 @@ from guardrail_adapters.conformance.scripts import PATHS, Answer
 from guardrail_adapters.conformance.upstream import ScriptedUpstream
 from guardrail_adapters.proxy.child import child_proxy
 from guardrail_policies import load_policy
-from guardrail_policies.documents import validate_values
+from guardrail_policies.files.documents import validate_values
 
 Results = dict[tuple[str, str, bool], str | None]
 """For each case, API and mode, what went wrong, if anything."""

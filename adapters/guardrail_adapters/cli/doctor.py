@@ -6,7 +6,7 @@ import typer
 
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.terminal import say
-from guardrail_adapters.diagnosis import diagnose
+from guardrail_adapters.doctor import diagnose
 
 
 def doctor(config: options.ConfigFile = None, judge: options.Judges = None) -> None:

@@ -7,8 +7,8 @@ import typer
 
 from guardrail import ConfigError, Decision, Guard
 from guardrail_adapters.cli import options
-from guardrail_adapters.cli.deciding import Record, decide_into
-from guardrail_adapters.cli.journal import Journal
+from guardrail_adapters.cli.batch import Record, decide_into
+from guardrail_adapters.cli.resumable_output import Journal
 from guardrail_adapters.cli.terminal import note
 from guardrail_adapters.rows.reader import RowFile
 from guardrail_adapters.rows.records import Columns, Row

@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 from guardrail import Guard
-from guardrail.config import Config, load_config
+from guardrail.config.guard import Config
+from guardrail.config.loading import load_config
 from guardrail.guard import cascade_of
-from guardrail_policies.documents import validate_values
+from guardrail_policies.files.documents import validate_values
 
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A guardrail.yaml.")]
 Judges = Annotated[
@@ -44,7 +45,7 @@ def load_settings(config: Path | None, judges: list[str] | None = None) -> Confi
 def open_guard(settings: Config) -> Iterator[Guard]:
     """The command fails if the audit log has lost any of the guard's decisions."""
     with Guard(**settings.guard_arguments()) as guard:
-        logs = cascade_of(guard).stages.logs
+        logs = cascade_of(guard).services.logs
         yield guard
     for log in logs:
         log.require_complete()

@@ -10,14 +10,14 @@ import yaml
 from pydantic import BaseModel
 
 from guardrail import Guard, InputError
-from guardrail.config import Config
+from guardrail.config.guard import Config
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.terminal import say
 from guardrail_policies import load_policy
-from guardrail_policies.cases import Case, CaseFile, cases_beside, load_cases
-from guardrail_policies.json_schema import json_schema
+from guardrail_policies.files.cases import Case, CaseFile, cases_beside, load_cases
+from guardrail_policies.files.json_schema import json_schema
+from guardrail_policies.files.loading import locate_policy
 from guardrail_policies.lint import cautions
-from guardrail_policies.loading import locate_policy
 from guardrail_policies.schema import PolicyFile
 
 app = typer.Typer(no_args_is_help=True, help="Check, show and test a policy.")

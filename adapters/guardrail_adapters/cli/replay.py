@@ -30,7 +30,7 @@ def replay(
 ) -> None:
     """Derive each logged decision again. Exit status 0 only if all match, or none would change."""
     from guardrail.audit.reading import Fault, read_log
-    from guardrail.audit.replay import Forecaster, differences
+    from guardrail.cascade.replay import Forecaster, differences
     from guardrail_adapters.cli.check import explain
 
     forecaster = None if policy is None else Forecaster(load_policy(policy))

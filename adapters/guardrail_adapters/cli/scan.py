@@ -11,8 +11,8 @@ import typer
 
 from guardrail import ConfigError
 from guardrail_adapters.cli import options
-from guardrail_adapters.cli.deciding import Checker, Record, decide_into
-from guardrail_adapters.cli.journal import Journal
+from guardrail_adapters.cli.batch import Checker, Record, decide_into
+from guardrail_adapters.cli.resumable_output import Journal
 from guardrail_adapters.cli.terminal import note
 from guardrail_adapters.ray.engine import cluster_guard
 from guardrail_adapters.rows.reader import RowFile

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from guardrail import ConfigError
-from guardrail.config import UpstreamConfig
+from guardrail.config.proxy import UpstreamConfig
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.terminal import note
 from guardrail_adapters.proxy.child import READY
-from guardrail_policies.documents import validate_values
+from guardrail_policies.files.documents import validate_values
 
 
 def serve(

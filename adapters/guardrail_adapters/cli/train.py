@@ -7,15 +7,15 @@ from typing import Annotated, Any, Literal
 import typer
 
 from guardrail import InputError
-from guardrail.extras import needs_extra
-from guardrail.labelled import LabelledRow, fleiss_kappa, is_confident, labelled_row
+from guardrail._runtime.extras import needs_extra
+from guardrail.training.labelled import LabelledRow, fleiss_kappa, is_confident, labelled_row
 from guardrail.training.recipe import Recipe
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.bad_rows import BadRows
 from guardrail_adapters.cli.terminal import ProgressBars, note, say
 from guardrail_adapters.rows.reader import RowFile, data_files
 from guardrail_adapters.rows.records import Columns
-from guardrail_policies.documents import Document, validate_values
+from guardrail_policies.files.documents import Document, validate_values
 
 
 def _share(text: str) -> Any:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from guardrail import InputError
-from guardrail.editing import thawed
-from guardrail.exchange import as_mapping, refuse_unwieldy
+from guardrail.conversation.editing import thawed
+from guardrail.conversation.exchange import as_mapping, refuse_unwieldy
 from guardrail_adapters.wire.base import Json
 
 _USUAL_NAMES = ("messages", "prompt", "question", "query", "message", "text")

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, TypeVar, cast
 
 from guardrail import ConfigError, Guard, InputError
-from guardrail.futures import Steps, awaited, wait
+from guardrail._runtime.steps import Steps, awaited, wait
 from guardrail_adapters.clients.arguments import RequestArguments
 from guardrail_adapters.clients.settings import OnBlock, Settings
 from guardrail_adapters.traffic.call import Call, OnDecision
@@ -41,24 +41,26 @@ def guarded(
 
         def plain(*positional: Any, **named: Any) -> Any:
             run = begin(*positional, **named)
-            return wait(run.answer(run.invoke(function))) if wait(run.admit()) else run.refusal
+            return (
+                wait(run.answer(run.invoke(function))) if wait(run.check_request()) else run.refusal
+            )
 
         async def coroutine(*positional: Any, **named: Any) -> Any:
             run = begin(*positional, **named)
-            if not await awaited(run.admit()):
+            if not await awaited(run.check_request()):
                 return run.refusal
             return await awaited(run.answer(await run.invoke(function)))
 
         def generator(*positional: Any, **named: Any) -> Iterator[str]:
             run = begin(*positional, **named)
-            admitted = wait(run.admit())
+            admitted = wait(run.check_request())
             yield from filter(
                 None, run.stream().over(run.invoke(function)) if admitted else [run.refusal]
             )
 
         async def async_generator(*positional: Any, **named: Any) -> AsyncIterator[str]:
             run = begin(*positional, **named)
-            if not await awaited(run.admit()):
+            if not await awaited(run.check_request()):
                 yield run.refusal
                 return
             async for text in run.stream().over_async(run.invoke(function)):
@@ -88,9 +90,9 @@ class _Run:
     def refusal(self) -> str:
         return self._call.refusal or ""
 
-    def admit(self) -> Steps[bool]:
+    def check_request(self) -> Steps[bool]:
         messages = self._request.messages()
-        if messages and not (yield from self._call.admit({"messages": messages})):
+        if messages and not (yield from self._call.check_request({"messages": messages})):
             self._settings.raise_if_asked(self._call)
             return False
         if self._call.request_changed:

@@ -7,9 +7,9 @@ from typing import Any
 
 import litellm
 
-from guardrail.editing import thawed
-from guardrail.exchange import as_mapping, refuse_unwieldy
-from guardrail.futures import Steps, awaited, wait
+from guardrail._runtime.steps import Steps, awaited, wait
+from guardrail.conversation.editing import thawed
+from guardrail.conversation.exchange import as_mapping, refuse_unwieldy
 from guardrail_adapters.clients.settings import Settings
 from guardrail_adapters.traffic.call import Call
 from guardrail_adapters.traffic.objects import ObjectStream
@@ -84,12 +84,12 @@ class _GuardedStream(litellm.CustomStreamWrapper):  # type: ignore[misc, unused-
 def wrap_completion(function: Callable[..., Any], settings: Settings) -> Callable[..., Any]:
     is_async = function.__name__ == "acompletion"
 
-    def admit(call: Call, positional: tuple[Any, ...], named: Json) -> Steps[Any]:
+    def check_request(call: Call, positional: tuple[Any, ...], named: Json) -> Steps[Any]:
         """Redact `named` in place. Returns the refusal if the request is blocked."""
         if len(positional) > 2:
             raise TypeError("give every argument after model and messages by name")
         named.update(zip(("model", "messages"), positional, strict=False))
-        if (yield from call.admit(sent_part(named))):
+        if (yield from call.check_request(sent_part(named))):
             named.update(call.body if call.request_changed else {})
             return None
         settings.raise_if_asked(call)
@@ -111,12 +111,12 @@ def wrap_completion(function: Callable[..., Any], settings: Settings) -> Callabl
 
     def completion(*positional: Any, **named: Any) -> Any:
         call = settings.begin(CHAT)
-        refusal = wait(admit(call, positional, named))
+        refusal = wait(check_request(call, positional, named))
         return wait(answer(call, function(**named))) if refusal is None else refusal
 
     async def acompletion(*positional: Any, **named: Any) -> Any:
         call = settings.begin(CHAT)
-        refusal = await awaited(admit(call, positional, named))
+        refusal = await awaited(check_request(call, positional, named))
         return await awaited(answer(call, await function(**named))) if refusal is None else refusal
 
     return functools.wraps(function)(acompletion if is_async else completion)

@@ -6,8 +6,8 @@ from typing import Literal
 
 from guardrail import ConfigError, Decision, Guard, GuardrailError
 from guardrail.guard import cascade_of
-from guardrail_adapters.traffic.beginning import begin_call
 from guardrail_adapters.traffic.call import Call, OnDecision
+from guardrail_adapters.traffic.factory import begin_call
 from guardrail_adapters.wire.base import Format
 
 OnBlock = Literal["refusal", "raise"]

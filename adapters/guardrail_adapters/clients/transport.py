@@ -9,10 +9,10 @@ from functools import cache
 from typing import Any
 
 from guardrail import ConfigError, InputError, OverloadedError
-from guardrail.futures import Steps, awaited, wait
+from guardrail._runtime.steps import Steps, awaited, wait
 from guardrail_adapters.clients.settings import Settings
 from guardrail_adapters.traffic import http
-from guardrail_adapters.traffic.beginning import begin_body
+from guardrail_adapters.traffic.factory import begin_body
 from guardrail_adapters.wire.base import dump_json, parse_json
 from guardrail_adapters.wire.encodings import decompressed, encoding_of
 from guardrail_adapters.wire.routes import ANTHROPIC, CHAT, find_route
@@ -36,7 +36,7 @@ class _Passage:
         self.takes_text = self.route is not None and self.route.kind in ("generate", "send")
         self.gives_text = self.route is not None and self.route.kind in ("generate", "fetch")
 
-    def admit(self) -> Steps[Any]:
+    def check_request(self) -> Steps[Any]:
         """Our own response, if the request is not to be sent."""
         call, request = self.call, self.request
         if self.route is None:
@@ -49,7 +49,7 @@ class _Passage:
         try:
             encoding = encoding_of(request.headers)
             raw = b"".join(decompressed(request.content, encoding)) if encoding else request.content
-            admitted = yield from call.admit(
+            admitted = yield from call.check_request(
                 parse_json(raw), self.route.is_conversation, self.gives_text
             )
         except (InputError, OverloadedError) as error:
@@ -67,7 +67,7 @@ class _Passage:
             )
         return None
 
-    def own(self, reply: http.Reply) -> Any:
+    def own(self, reply: http.HttpReply) -> Any:
         headers = reply.headers() | http.decision_headers(self.call)
         return self.httpx.Response(
             reply.status, headers=headers, content=reply.body, request=self.request
@@ -126,7 +126,7 @@ def _send(client: Any, request: Any, *, stream: bool = False, **options: Any) ->
     passage = _Passage(client, request)
     if passage.takes_text:
         request.read()
-    if (own := wait(passage.admit())) is not None:
+    if (own := wait(passage.check_request())) is not None:
         return own
     if not passage.gives_text:
         return client.inner.send(passage.request, stream=stream, **options)
@@ -176,7 +176,7 @@ async def _asend(client: Any, request: Any, *, stream: bool = False, **options: 
     passage = _Passage(client, request)
     if passage.takes_text:
         await request.aread()
-    if (own := await awaited(passage.admit())) is not None:
+    if (own := await awaited(passage.check_request())) is not None:
         return own
     if not passage.gives_text:
         return await client.inner.send(passage.request, stream=stream, **options)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
+from guardrail_adapters.conformance.observed import Seen, documents_in
 from guardrail_adapters.conformance.scripts import PATHS, Api, Json
-from guardrail_adapters.conformance.seen import Seen, documents_in
 
 _TIMEOUT_SECONDS = 60
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from guardrail_adapters.conformance.clients import Ask, Client
+from guardrail_adapters.conformance.observed import Seen
 from guardrail_adapters.conformance.requests import PLAIN, request
 from guardrail_adapters.conformance.scripts import PATHS, Answer, Api, Json
-from guardrail_adapters.conformance.seen import Seen
 from guardrail_adapters.conformance.upstream import Script, ScriptedUpstream
 
 MARKER, EMAIL, MASK = "ZEBRA-7", "ada@example.com", "[redacted]"

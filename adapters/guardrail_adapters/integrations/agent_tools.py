@@ -15,12 +15,12 @@ from agents import (
 from pydantic_core import to_json
 
 from guardrail import ConfigError, Guard
-from guardrail.editing import thawed
-from guardrail.exchange import as_mapping
-from guardrail.futures import awaited
+from guardrail._runtime.steps import awaited
+from guardrail.conversation.editing import thawed
+from guardrail.conversation.exchange import as_mapping
 from guardrail.guard import cascade_of
-from guardrail_adapters.traffic.beginning import begin_call
 from guardrail_adapters.traffic.call import Call
+from guardrail_adapters.traffic.factory import begin_call
 from guardrail_adapters.wire.base import Json
 from guardrail_adapters.wire.routes import RESPONSES
 
@@ -73,7 +73,7 @@ def result_guardrail(guards_of: GuardsOf) -> ToolOutputGuardrail[Any]:
         for guard in guards:
             call = begin_call(cascade_of(guard), RESPONSES)
             earlier = request_of(data.context.turn_input)["input"]
-            if not await awaited(call.admit({"input": [*earlier, dict(called), result]})):
+            if not await awaited(call.check_request({"input": [*earlier, dict(called), result]})):
                 return ToolGuardrailFunctionOutput.raise_exception(call.decision)
         if result["output"] == as_given:
             return ToolGuardrailFunctionOutput.allow(call.decision)
@@ -93,7 +93,7 @@ class RunCheck:
     async def __call__(self, context: Any, agent: Any, given: Any) -> GuardrailFunctionOutput:
         _guard_run(self.guard, context, agent)
         call = begin_call(cascade_of(self.guard), RESPONSES)
-        await awaited(call.admit(request_of(given)))
+        await awaited(call.check_request(request_of(given)))
         return GuardrailFunctionOutput(call.decision, tripwire_triggered=trips(call))
 
 

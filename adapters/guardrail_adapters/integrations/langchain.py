@@ -7,8 +7,8 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from langchain_core.messages import AIMessage, BaseMessage
 
 from guardrail import Guard
-from guardrail.editing import thawed
-from guardrail.futures import Steps, awaited, wait
+from guardrail._runtime.steps import Steps, awaited, wait
+from guardrail.conversation.editing import thawed
 from guardrail_adapters.clients.settings import OnBlock, Settings
 from guardrail_adapters.traffic.call import Call, OnDecision
 from guardrail_adapters.wire.base import Json
@@ -50,7 +50,7 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any]):
     def _admit(self, call: Call, request: ModelRequest[Any]) -> Steps[ModelRequest[Any] | None]:
         system = [request.system_message] if request.system_message else []
         originals = [*system, *request.messages]
-        if not (yield from call.admit({"messages": list(map(_dump, originals))})):
+        if not (yield from call.check_request({"messages": list(map(_dump, originals))})):
             return None
         if not call.request_changed:
             return request

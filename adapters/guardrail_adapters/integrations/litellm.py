@@ -13,11 +13,11 @@ from litellm.types.guardrails import GuardrailEventHooks
 from litellm.types.llms.base import BaseLiteLLMOpenAIResponseObject
 
 from guardrail import Guard, InputError, OverloadedError
-from guardrail.futures import awaited
+from guardrail._runtime.steps import awaited
 from guardrail.guard import cascade_of
 from guardrail_adapters.clients.litellm_calls import build_chunk, dump, rebuilt, sent_part
-from guardrail_adapters.traffic.beginning import begin_body, begin_call
 from guardrail_adapters.traffic.call import Call
+from guardrail_adapters.traffic.factory import begin_body, begin_call
 from guardrail_adapters.traffic.http import BodyGuard
 from guardrail_adapters.traffic.objects import ObjectStream
 from guardrail_adapters.wire.base import Format, Json
@@ -61,7 +61,9 @@ class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
             raise HTTPException(403, {"error": problem})
         call = begin_call(cascade_of(self.guard), wire or CHAT)
         try:
-            admitted = await awaited(call.admit(sent_part(data), as_conversation=wire is not None))
+            admitted = await awaited(
+                call.check_request(sent_part(data), as_conversation=wire is not None)
+            )
         except (InputError, OverloadedError) as error:
             status = 429 if isinstance(error, OverloadedError) else 400
             raise HTTPException(status, {"error": str(error)}) from None

@@ -16,10 +16,10 @@ from agents import (
 from pydantic_core import to_json
 
 from guardrail import Guard
-from guardrail.futures import awaited
+from guardrail._runtime.steps import awaited
 from guardrail.guard import cascade_of
 from guardrail_adapters.integrations import agent_tools
-from guardrail_adapters.traffic.beginning import begin_call
+from guardrail_adapters.traffic.factory import begin_call
 from guardrail_adapters.wire.routes import RESPONSES
 
 

@@ -7,16 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from guardrail import ConfigError, InputError
-from guardrail.config import Config
-from guardrail.credentials import read_key
-from guardrail.judges.config import BudgetConfig
+from guardrail.config.credentials import read_key
+from guardrail.config.guard import Config
+from guardrail.config.judges import BudgetConfig
 from guardrail_adapters.proxy.upstreams import CREDENTIAL_HEADERS
 
 _ASKS_FOR_NO_GUARD = ("", "none", "off", "disabled", "false", "shadow")
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class KeyLimits:
     key: str | None
     policy: str
     requests_per_minute: float | None = None
@@ -25,7 +25,7 @@ class Terms:
     fail_closed: bool = False
     """The caller has cut the judges' budget, which must not become a way past the judges."""
 
-    def tightened(self, headers: Mapping[str, str], offered: list[str]) -> "Terms":
+    def tightened(self, headers: Mapping[str, str], offered: list[str]) -> "KeyLimits":
         added = headers.get("x-guardrail-policy", "").strip()
         rate, calls, usd = (
             _number(headers, f"x-guardrail-{name}")
@@ -50,17 +50,17 @@ class Terms:
 class Keys:
     def __init__(self, config: Config) -> None:
         proxy = config.proxy
-        self._open = None if proxy.needs_key else Terms(None, config.policy)
-        self._terms: dict[bytes, Terms] = {}
+        self._open = None if proxy.needs_key else KeyLimits(None, config.policy)
+        self._terms: dict[bytes, KeyLimits] = {}
         for key in proxy.keys:
-            terms = Terms(
+            terms = KeyLimits(
                 key.name, key.policy or config.policy, key.requests_per_minute, key.budget
             )
             self._add(key.key_env, f"key {key.name}", terms)
         if proxy.api_keys_env:
-            self._add(proxy.api_keys_env, "proxy", Terms(None, config.policy))
+            self._add(proxy.api_keys_env, "proxy", KeyLimits(None, config.policy))
 
-    def _add(self, variable: str, owner: str, terms: Terms) -> None:
+    def _add(self, variable: str, owner: str, terms: KeyLimits) -> None:
         """A variable may hold several keys, so that one can be replaced without a gap."""
         keys = {key.strip() for key in read_key(variable, owner).split(",")} - {""}
         if not keys:
@@ -69,7 +69,7 @@ class Keys:
             if self._terms.setdefault(_digest(key), terms) is not terms:
                 raise ConfigError(f"{owner}: one of its keys also stands under another name")
 
-    def terms_for(self, headers: Mapping[str, str], from_browser: bool) -> Terms | None:
+    def limits_for(self, headers: Mapping[str, str], from_browser: bool) -> KeyLimits | None:
         """A browser can only send a key as the password of Basic authentication."""
         if self._open is not None:
             return self._open

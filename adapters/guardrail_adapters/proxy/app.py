@@ -9,16 +9,16 @@ from aiohttp import web
 from opentelemetry import propagate, trace
 
 from guardrail import InputError, OverloadedError
-from guardrail.cascade import Cascade
-from guardrail.config import Config
-from guardrail.futures import awaited, wait_for
-from guardrail.ledger.ledger import periodic
-from guardrail.origin import Origin
-from guardrail.stages import Stages
+from guardrail._runtime.steps import awaited, wait_for
+from guardrail.cascade.cascade import Cascade
+from guardrail.cascade.context import CallContext
+from guardrail.cascade.services import Services
+from guardrail.config.guard import Config
+from guardrail.storage.counters.ledger import periodic
 from guardrail.telemetry import metrics
 from guardrail.telemetry.spans import tracer
 from guardrail_adapters.proxy import checking, prometheus
-from guardrail_adapters.proxy.access import Keys, Terms
+from guardrail_adapters.proxy.access import KeyLimits, Keys
 from guardrail_adapters.proxy.bodies import Bodies, Body
 from guardrail_adapters.proxy.console.page import page
 from guardrail_adapters.proxy.console.recent import RecentDecisions
@@ -39,15 +39,15 @@ _CLIENT_GONE = 499
 
 
 class Proxy:
-    def __init__(self, config: Config, watched: Watched, stages: Stages, folder: Path) -> None:
+    def __init__(self, config: Config, watched: Watched, services: Services, folder: Path) -> None:
         """`folder` is scratch space that all workers share."""
-        self._config, self._policy, self._stages = config.proxy, config.policy, stages
+        self._config, self._policy, self._services = config.proxy, config.policy, services
         self._gateway, self._keys = Gateway(config.proxy), Keys(config)
-        self.cascades = Cascades(config, watched, stages)
+        self.cascades = Cascades(config, watched, services)
         self._render = None if config.proxy.metrics == "none" else prometheus.start_counting()
         self._is_traced = is_exported("TRACES")
         self._recent = RecentDecisions(folder) if config.proxy.console else None
-        stages.logs.extend([self._recent.log] if self._recent else [])
+        services.logs.extend([self._recent.log] if self._recent else [])
         self._bodies = Bodies(config.proxy.max_body_bytes, config.proxy.max_bytes_in_flight)
         self.open_requests = 0
         self.draining = False
@@ -62,7 +62,7 @@ class Proxy:
         if reads and path in ("/healthz", "/readyz"):
             return self._readiness() if path == "/readyz" else web.json_response({"status": "ok"})
         recent = self._recent if path in _CONSOLE else None
-        terms = self._keys.terms_for(request.headers, from_browser=recent is not None)
+        terms = self._keys.limits_for(request.headers, from_browser=recent is not None)
         may_scrape = terms is not None or self._config.metrics == "open"
         if reads and path == "/metrics" and self._render is not None and may_scrape:
             rendered = await asyncio.to_thread(self._render)
@@ -84,10 +84,10 @@ class Proxy:
         return response
 
     def _readiness(self) -> web.Response:
-        logs = self._stages.logs
+        logs = self._services.logs
         problems = ["audit_failing"] * any(each.failure for each in logs)
         problems += ["policy_reload_refused"] * self.cascades.has_refused_reload
-        if self._stages.panel is not None and self._stages.panel.is_overloaded:
+        if self._services.panel is not None and self._services.panel.is_overloaded:
             problems.append("judges_overloaded")
         refuses = any(each.refuses for each in logs)
         status = "draining" if self.draining else "refusing" if refuses else "ok"
@@ -96,7 +96,7 @@ class Proxy:
         return web.json_response(state, status=200 if status == "ok" else 503)
 
     async def _answer_traced(
-        self, request: web.BaseRequest, terms: Terms, wire: Format
+        self, request: web.BaseRequest, terms: KeyLimits, wire: Format
     ) -> web.StreamResponse:
         # No path, header or exception goes into the span: each could hold a user's text.
         with tracer.start_as_current_span(
@@ -113,7 +113,7 @@ class Proxy:
             return response
 
     async def _answer(
-        self, request: web.BaseRequest, terms: Terms, wire: Format
+        self, request: web.BaseRequest, terms: KeyLimits, wire: Format
     ) -> web.StreamResponse:
         if self.open_requests >= self._config.max_open_requests or self.draining:
             full = OverloadedError("The proxy is full; try again shortly.")
@@ -125,7 +125,9 @@ class Proxy:
             if not await self._within_rate(terms):
                 return _rate_limited(wire)
             cascade = self.cascades.get(terms.policy, terms.added_policy, terms.fail_closed)
-            origin = Origin(key=terms.key, budget=terms.budget, needs_whole_panel=terms.fail_closed)
+            origin = CallContext(
+                key=terms.key, budget=terms.budget, needs_whole_panel=terms.fail_closed
+            )
             with self._bodies.of(request) as body:
                 response = await self._route(request, body, writer, cascade.serving(origin), wire)
             return await writer.deliver(response)
@@ -138,11 +140,11 @@ class Proxy:
         finally:
             self.open_requests -= 1
 
-    async def _within_rate(self, terms: Terms) -> bool:
+    async def _within_rate(self, terms: KeyLimits) -> bool:
         if terms.requests_per_minute is None:
             return True
         charge = periodic(f"requests:{terms.key or ''}", 1, terms.requests_per_minute, _MINUTE)
-        return await awaited(wait_for(self._stages.ledger.charge([charge])))
+        return await awaited(wait_for(self._services.ledger.charge([charge])))
 
     async def _route(
         self, request: web.BaseRequest, body: Body, writer: Writer, cascade: Cascade, wire: Format

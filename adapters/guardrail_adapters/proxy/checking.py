@@ -5,10 +5,10 @@ import asyncio
 from aiohttp import web
 
 from guardrail import InputError
-from guardrail.cascade import Cascade
-from guardrail.draft import new_id
-from guardrail.exchange import Exchange
-from guardrail.futures import awaited
+from guardrail._runtime.steps import awaited
+from guardrail.cascade.cascade import Cascade
+from guardrail.cascade.state import new_id
+from guardrail.conversation.exchange import Exchange
 from guardrail_adapters.proxy import moderations
 from guardrail_adapters.rows.records import Columns
 from guardrail_adapters.wire.base import Json

@@ -7,7 +7,7 @@ import traceback
 
 import aiohttp
 
-from guardrail_adapters.traffic.http import Reply, error_reply
+from guardrail_adapters.traffic.http import HttpReply, error_reply
 from guardrail_adapters.wire.base import Format
 
 log = logging.getLogger("guardrail.proxy")
@@ -15,7 +15,7 @@ log = logging.getLogger("guardrail.proxy")
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.ENOSPC)
 
 
-def failure_reply(wire: Format, error: Exception) -> Reply:
+def failure_reply(wire: Format, error: Exception) -> HttpReply:
     if isinstance(error, OSError) and error.errno in _EXHAUSTED:
         log.error("out of resources: %s", _reason(error))
         message = f"The proxy is out of resources: {_reason(error)}."

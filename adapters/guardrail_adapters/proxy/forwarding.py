@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 import aiohttp
 from aiohttp import web
 
-from guardrail.futures import awaited
+from guardrail._runtime.steps import awaited
 from guardrail_adapters.proxy.upstreams import returned_headers
 from guardrail_adapters.proxy.writing import Writer
 from guardrail_adapters.traffic import http
-from guardrail_adapters.traffic.beginning import begin_body
 from guardrail_adapters.traffic.call import Call
+from guardrail_adapters.traffic.factory import begin_body
 
 Send = Callable[[], Awaitable[aiohttp.ClientResponse]]
 
@@ -20,7 +20,7 @@ _KEEP_ALIVE_SECONDS = 15
 _MAX_ERROR_BYTES = 1_000_000
 
 
-def respond(reply: http.Reply, call: Call | None = None) -> web.Response:
+def respond(reply: http.HttpReply, call: Call | None = None) -> web.Response:
     headers = reply.headers() | (http.decision_headers(call) if call else {})
     return web.Response(status=reply.status, body=reply.body, headers=headers)
 

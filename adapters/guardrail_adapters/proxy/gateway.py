@@ -8,16 +8,16 @@ from aiohttp import web
 from opentelemetry import propagate, trace
 
 from guardrail import ConfigError, InputError
-from guardrail.cascade import Cascade
-from guardrail.config import ProxyConfig
-from guardrail.futures import awaited
+from guardrail._runtime.steps import awaited
+from guardrail.cascade.cascade import Cascade
+from guardrail.config.proxy import ProxyConfig
 from guardrail_adapters.proxy import forwarding
 from guardrail_adapters.proxy.bodies import Body
 from guardrail_adapters.proxy.forwarding import respond
 from guardrail_adapters.proxy.upstreams import Upstream, choose
 from guardrail_adapters.proxy.writing import Writer
 from guardrail_adapters.traffic import http
-from guardrail_adapters.traffic.beginning import begin_call
+from guardrail_adapters.traffic.factory import begin_call
 from guardrail_adapters.wire.base import Format, dump_json, parse_json
 from guardrail_adapters.wire.routes import ANTHROPIC, Route, find_route, without_prefix
 

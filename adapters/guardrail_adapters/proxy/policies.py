@@ -2,13 +2,13 @@
 
 import logging
 
-from guardrail.cascade import Cascade
-from guardrail.config import Config
-from guardrail.stages import Stages
+from guardrail.cascade.cascade import Cascade
+from guardrail.cascade.services import Services
+from guardrail.config.guard import Config
 from guardrail.telemetry import metrics
 from guardrail_policies import PRESETS, load_policy
+from guardrail_policies.files.watching import WatchedPolicy
 from guardrail_policies.tightening import tightened
-from guardrail_policies.watching import WatchedPolicy
 
 log = logging.getLogger("guardrail.policy")
 
@@ -38,12 +38,12 @@ def poll_policies(watched: Watched, report: bool) -> bool:
 class Cascades:
     """One for each policy, and for each way in which a caller has tightened it."""
 
-    def __init__(self, config: Config, watched: Watched, stages: Stages) -> None:
-        self._watched, self._stages = watched, stages
+    def __init__(self, config: Config, watched: Watched, services: Services) -> None:
+        self._watched, self._services = watched, services
         self._offered = config.proxy.policies
         self._made: dict[tuple[str, str | None, bool], Cascade] = {}
         for each in watched.values():
-            each.vet = stages.refuse_missing_signals
+            each.vet = services.refuse_missing_signals
         self.renew()
 
     @property
@@ -56,7 +56,7 @@ class Cascades:
 
     def renew(self) -> None:
         self._made = {
-            (source, None, False): Cascade(each.policy, self._stages)
+            (source, None, False): Cascade(each.policy, self._services)
             for source, each in self._watched.items()
         }
 
@@ -70,5 +70,5 @@ class Cascades:
                 policy = tightened(policy, load_policy(added))
             if fail_closed:
                 policy = policy.model_copy(update={"on_error": "block"})
-            made[key] = Cascade(policy, self._stages)
+            made[key] = Cascade(policy, self._services)
         return made[key]

@@ -15,9 +15,9 @@ from pathlib import Path
 from aiohttp import web
 
 from guardrail import ConfigError
-from guardrail.config import Config
-from guardrail.encoder.interface import Reader
-from guardrail.stages import Stages
+from guardrail.cascade.services import Services
+from guardrail.config.guard import Config
+from guardrail.encoder.base import Scorer
 from guardrail_adapters.proxy.app import Proxy
 from guardrail_adapters.proxy.otlp import install_providers
 from guardrail_adapters.proxy.policies import POLL_SECONDS, Watched, poll_policies
@@ -56,16 +56,16 @@ def serve(setup: Setup, on_ready: Callable[[Stop], None]) -> None:
 
 
 @contextlib.asynccontextmanager
-async def running(setup: Setup, encoder: Reader | None = None) -> AsyncIterator[Proxy]:
+async def running(setup: Setup, encoder: Scorer | None = None) -> AsyncIterator[Proxy]:
     """The proxy, answering on the listeners from this event loop."""
     _raise_file_limit(2 * setup.config.proxy.max_open_requests + 256)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(install_providers())
-        stages = Stages.open(setup.config, encoder)
-        for log in stages.logs:
+        services = Services.open(setup.config, encoder)
+        for log in services.logs:
             stack.callback(log.require_complete)
-        stack.push_async_callback(asyncio.to_thread, stages.close)
-        proxy = Proxy(setup.config, setup.watched, stages, setup.folder)
+        stack.push_async_callback(asyncio.to_thread, services.close)
+        proxy = Proxy(setup.config, setup.watched, services, setup.folder)
         stack.push_async_callback(proxy.close)
         # aiohttp's own errors quote the bytes of a malformed request, headers included.
         silent = logging.Logger("guardrail.http", logging.CRITICAL)
@@ -83,7 +83,7 @@ async def running(setup: Setup, encoder: Reader | None = None) -> AsyncIterator[
             # asyncio accepts a whole backlog at once, which would give one worker all of a burst.
             await web.SockSite(runner, listener, backlog=_ACCEPTED_AT_ONCE).start()
             listener.listen(_BACKLOG)
-        stack.callback(asyncio.create_task(_keep_up(setup, proxy, stages)).cancel)
+        stack.callback(asyncio.create_task(_keep_up(setup, proxy, services)).cancel)
         yield proxy
 
 
@@ -125,11 +125,11 @@ async def _serve(setup: Setup, on_ready: Callable[[Stop], None]) -> None:
             await asyncio.sleep(0.05)
 
 
-async def _keep_up(setup: Setup, proxy: Proxy, stages: Stages) -> None:
+async def _keep_up(setup: Setup, proxy: Proxy, services: Services) -> None:
     def look() -> None:
         if poll_policies(setup.watched, setup.reports_reloads):
             proxy.cascades.renew()
-        for log in stages.logs:
+        for log in services.logs:
             log.retry()
 
     while True:

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from multidict import CIMultiDict
 from yarl import URL
 
-from guardrail.config import UpstreamConfig
-from guardrail.credentials import read_key
+from guardrail.config.credentials import read_key
+from guardrail.config.proxy import UpstreamConfig
 from guardrail_adapters.wire.routes import without_prefix
 
 _HOP_BY_HOP = frozenset([

@@ -12,8 +12,8 @@ from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 
 from guardrail import ConfigError, GuardrailError
-from guardrail.encoder.threads import default_threads
-from guardrail.store_config import StoreConfig
+from guardrail._runtime.cores import default_threads
+from guardrail.config.store import StoreConfig
 from guardrail_adapters.proxy import prometheus, server
 from guardrail_adapters.proxy.policies import POLL_SECONDS, poll_policies
 from guardrail_adapters.proxy.server import Setup, Stop

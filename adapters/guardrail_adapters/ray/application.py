@@ -6,11 +6,13 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from guardrail import ConfigError
-from guardrail.config import Config, UpstreamConfig, load_config
-from guardrail.config_types import Url
-from guardrail.extras import needs_extra
+from guardrail._runtime.extras import needs_extra
+from guardrail.config.guard import Config
+from guardrail.config.loading import load_config
+from guardrail.config.proxy import UpstreamConfig
+from guardrail.config.values import Url
 from guardrail_adapters.proxy.policies import watch_policies
-from guardrail_policies.documents import validate_values
+from guardrail_policies.files.documents import validate_values
 
 with needs_extra("ray", "the Ray Serve application"):
     from ray import serve

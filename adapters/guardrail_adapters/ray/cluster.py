@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from guardrail import ConfigError
-from guardrail.extras import needs_extra
+from guardrail._runtime.extras import needs_extra
 
 # Despite its name it holds on Linux too: Ray then binds to loopback and seeks no other address.
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

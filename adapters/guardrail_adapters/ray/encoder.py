@@ -10,16 +10,16 @@ from ray.serve.exceptions import BackPressureError
 from ray.serve.handle import DeploymentHandle
 
 from guardrail import OverloadedError
-from guardrail.config import EncoderConfig
+from guardrail.config.encoder import EncoderConfig
+from guardrail.conversation.subject import Subject
 from guardrail.encoder.loading import load_encoder
 from guardrail.encoder.queue import EncoderError, EncoderQueue
-from guardrail.encoder.subject import Subject
 from guardrail_adapters.ray.resources import fitted
 from guardrail_policies.evidence import Reading, Signal, Stage
 
 Judged = Sequence[tuple[Stage, Subject]]
 Identity = tuple[str, str, tuple[Signal, ...]]
-Reply = list[Reading] | EncoderError | OverloadedError
+EncoderReply = list[Reading] | EncoderError | OverloadedError
 
 
 class EncoderReplica:
@@ -33,7 +33,7 @@ class EncoderReplica:
 
     async def read(
         self, digest: str, judged: Judged, earlier: Sequence[Subject], admitted: bool
-    ) -> Reply:
+    ) -> EncoderReply:
         """Errors are returned, since Ray would log a raised one with any text that it quotes."""
         if digest != self._queue.digest:  # the decision would name a model that did not make it
             return EncoderError("the encoder deployment has changed its model")
@@ -50,7 +50,7 @@ class EncoderReplica:
 
 
 class RemoteEncoder:
-    """A `Reader`. Any thread may call it, and its calls run on the loop that made it."""
+    """A `Scorer`. Any thread may call it, and its calls run on the loop that made it."""
 
     def __init__(self, handle: DeploymentHandle[Any], identity: Identity, seconds: float):
         self._handle = handle
@@ -90,7 +90,7 @@ class RemoteEncoder:
             raise reply
         return reply
 
-    async def _while_alive(self, *arguments: Any) -> Reply:
+    async def _while_alive(self, *arguments: Any) -> EncoderReply:
         """A long text may take any time, as in one process. Only silence is given up on.
 
         Serve itself would hold a call for as long as the deployment has no replica.
@@ -103,7 +103,7 @@ class RemoteEncoder:
                 except Exception:
                     if not reading.done():
                         raise
-            reply: Reply = reading.result()
+            reply: EncoderReply = reading.result()
             return reply
         finally:
             reading.cancel()

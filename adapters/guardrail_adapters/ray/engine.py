@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from guardrail import ConfigError
-from guardrail.config import Config
+from guardrail.config.guard import Config
 from guardrail_adapters.ray.cluster import connected, named_address
 from guardrail_policies import Policy
 

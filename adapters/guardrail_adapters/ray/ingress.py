@@ -11,7 +11,7 @@ from ray.serve.handle import DeploymentHandle
 from starlette.requests import Request
 from starlette.responses import Response
 
-from guardrail.config import Config
+from guardrail.config.guard import Config
 from guardrail_adapters.proxy.policies import watch_policies
 from guardrail_adapters.proxy.server import Setup, running
 from guardrail_adapters.ray.bridge import Bridged

@@ -4,7 +4,7 @@ from typing import Any
 
 import ray
 
-from guardrail.config import EncoderConfig
+from guardrail.config.encoder import EncoderConfig
 
 
 def wanted_by(encoder: EncoderConfig) -> dict[str, Any]:

@@ -16,8 +16,8 @@ import ray.data
 from ray.exceptions import RayError
 
 from guardrail import ConfigError, Decision, Guard, GuardrailError, InputError
-from guardrail.config import Config
-from guardrail.exchange import Messages
+from guardrail.config.guard import Config
+from guardrail.conversation.exchange import Messages
 from guardrail_adapters.ray.resources import fitted, wanted_by
 from guardrail_policies import Policy
 

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from guardrail import Decision, InputError
-from guardrail.cascade import Cascade
-from guardrail.editing import redact
-from guardrail.exchange import Exchange
-from guardrail.futures import Steps
-from guardrail.messages import MessageReader
-from guardrail.places import TYPED
-from guardrail.recovery import BlockedTurns
-from guardrail.rules import Findings, redact_off_loop
+from guardrail._runtime.steps import Steps
+from guardrail.cascade.blocked_turns import BlockedTurns
+from guardrail.cascade.cascade import Cascade
+from guardrail.cascade.rules import Findings, redact_off_loop
+from guardrail.conversation.editing import redact
+from guardrail.conversation.exchange import Exchange
+from guardrail.conversation.messages import MessageReader
+from guardrail.conversation.places import TYPED
 from guardrail_adapters.traffic.relay import Relay
 from guardrail_adapters.wire.base import (
     Event,
@@ -92,14 +92,14 @@ class Call:
         if exchange.context.multi_turn:
             exchange = replace(exchange, context=replace(exchange.context, multi_turn=False))
         cascade = self.cascade
-        draft = yield from cascade.begin(exchange, self._findings, self._scan_seconds)
-        draft.as_sent = self._as_sent
-        decision = (yield from cascade.complete(draft)) if generates else cascade.decide(draft)
+        state = yield from cascade.begin(exchange, self._findings, self._scan_seconds)
+        state.as_sent = self._as_sent
+        decision = (yield from cascade.complete(state)) if generates else cascade.decide(state)
         if self._turns is not None and (generates or decision.blocked):
-            yield from self._turns.learn(draft, decision)
+            yield from self._turns.learn(state, decision)
         return not self.record(decision).blocked
 
-    def admit(
+    def check_request(
         self, body: object, as_conversation: bool = True, generates: bool = True
     ) -> Steps[bool]:
         screened = yield from self.screen(body, as_conversation)
@@ -139,10 +139,10 @@ class Call:
         reader = MessageReader("assistant")
         reader.read_unknown((), holder, table=TYPED)
         exchange = self._exchange.answered_by(reader.finish(()), with_history=False)
-        draft = yield from self.cascade.begin(exchange)
-        if not draft.findings:
+        state = yield from self.cascade.begin(exchange)
+        if not state.findings:
             return "allow"
-        decision = self.cascade.decide(draft)
+        decision = self.cascade.decide(state)
         redact(holder, exchange, decision.redactions)
         return decision.action
 
@@ -178,8 +178,8 @@ class Call:
         self._scan_seconds = time.perf_counter() - began
         if not cascade.origin.in_path:
             return findings
-        cascade.stages.admit()
-        self._turns = BlockedTurns(cascade.stages.ledger, sent, cascade.origin.key)
+        cascade.services.refuse_if_audit_fails()
+        self._turns = BlockedTurns(cascade.services.ledger, sent, cascade.origin.key)
         earlier = yield from self._turns.earlier()
         removed = {finding.part for finding in earlier}
         return (*earlier, *(finding for finding in findings if finding.part not in removed))

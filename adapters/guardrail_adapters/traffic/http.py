@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 
 from guardrail import InputError, InputTooLargeError, OverloadedError
-from guardrail.futures import Steps
+from guardrail._runtime.steps import Steps
 from guardrail_adapters.traffic.call import Call
 from guardrail_adapters.traffic.relay import Relay
 from guardrail_adapters.wire import sse
@@ -30,7 +30,7 @@ class HalfEventError(ConnectionError):
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class HttpReply:
     """A whole response that we wrote."""
 
     status: int
@@ -44,12 +44,12 @@ class Reply:
         return headers | ({"x-should-retry": "false"} if self.status >= 400 else {})
 
 
-def error_reply(wire: Format, status: int, code: str, message: str) -> Reply:
+def error_reply(wire: Format, status: int, code: str, message: str) -> HttpReply:
     kind = _ERROR_KINDS.get(status, "invalid_request_error" if status < 500 else "api_error")
-    return Reply(status, dump_json(wire.error(kind, code, message)))
+    return HttpReply(status, dump_json(wire.error(kind, code, message)))
 
 
-def rejection(wire: Format, error: InputError | OverloadedError) -> Reply:
+def rejection(wire: Format, error: InputError | OverloadedError) -> HttpReply:
     if isinstance(error, OverloadedError):
         return error_reply(wire, 429, "overloaded", str(error))
     too_large = isinstance(error, InputTooLargeError)
@@ -58,13 +58,13 @@ def rejection(wire: Format, error: InputError | OverloadedError) -> Reply:
     )
 
 
-def refusal_reply(call: Call, as_error: bool) -> Reply:
+def refusal_reply(call: Call, as_error: bool) -> HttpReply:
     """The answer to a request that was blocked."""
     if as_error:
         return error_reply(call.wire, 400, "content_filter", call.refusal or "")
     if call.body.get("stream"):
-        return Reply(200, b"".join(map(sse.encode, call.refused_stream())), EVENTS)
-    return Reply(200, dump_json(call.refused_response()))
+        return HttpReply(200, b"".join(map(sse.encode, call.refused_stream())), EVENTS)
+    return HttpReply(200, dump_json(call.refused_response()))
 
 
 def decision_headers(call: Call, pending: bool = False) -> dict[str, str]:
@@ -72,7 +72,7 @@ def decision_headers(call: Call, pending: bool = False) -> dict[str, str]:
     return {"x-guardrail-id": call.id, "x-guardrail-action": action}
 
 
-def screen_error(call: Call, status: int, body: bytes) -> Steps[Reply | None]:
+def screen_error(call: Call, status: int, body: bytes) -> Steps[HttpReply | None]:
     """None if the upstream's error may pass as it came. Some quote what the model wrote."""
     try:
         holder = {"body": parse_json(body)}
@@ -81,7 +81,7 @@ def screen_error(call: Call, status: int, body: bytes) -> Steps[Reply | None]:
     with contextlib.suppress(InputTooLargeError):
         action = yield from call.screen_error(holder)
         if action != "block":
-            return Reply(status, dump_json(holder["body"])) if action == "redact" else None
+            return HttpReply(status, dump_json(holder["body"])) if action == "redact" else None
     message = "The upstream's error held text that the policy does not allow."
     return error_reply(call.wire, status, "upstream_error_withheld", message)
 
@@ -107,7 +107,7 @@ class BodyGuard:
         self.finished = False
         self.broken_by: Exception | None = None
         """Why the stream broke off before its end. The reader sets it if the connection failed."""
-        self.replacement: Reply | None = None
+        self.replacement: HttpReply | None = None
         """Once finished: what to send in place of the upstream's response, if not yet started."""
 
     @property

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator
 from typing import Any
 
-from guardrail.futures import Steps, awaited, wait
+from guardrail._runtime.steps import Steps, awaited, wait
 from guardrail_adapters.traffic.call import Call
 from guardrail_adapters.traffic.http import USAGE_GRACE_SECONDS
 from guardrail_adapters.wire.base import Event, Json

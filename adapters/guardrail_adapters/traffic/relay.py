@@ -5,14 +5,14 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from guardrail.cascade import Cascade
+from guardrail._runtime.steps import Steps
+from guardrail.cascade.cascade import Cascade
+from guardrail.conversation.editing import edits_by_part, put
+from guardrail.conversation.exchange import Exchange
+from guardrail.conversation.messages import Message
+from guardrail.conversation.parts import Field, Part
 from guardrail.decision import Decision
-from guardrail.editing import edits_by_part, put
 from guardrail.errors import InputError
-from guardrail.exchange import Exchange
-from guardrail.futures import Steps
-from guardrail.messages import Message
-from guardrail.parts import Field, Part
 from guardrail.stream.channel import Channel
 from guardrail.stream.gate import StreamGate
 from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from guardrail import InputError
-from guardrail.cascade import Cascade
+from guardrail._runtime.steps import Steps, finished, wait_for
+from guardrail.cascade.cascade import Cascade
+from guardrail.conversation.editing import thawed
 from guardrail.decision import Decision
-from guardrail.editing import thawed
-from guardrail.futures import Steps, finished, wait_for
 from guardrail.telemetry import metrics
 from guardrail_adapters.traffic.call import Call, Checked, OnDecision
 from guardrail_adapters.traffic.http import BodyGuard
@@ -51,7 +51,7 @@ class ShadowCall(Call):
             yield from twin.judge_request(generates)
 
         self._size = len(str(copy))
-        queued = self.cascade.stages.shadow.submit(watch_request(), self._size)
+        queued = self.cascade.services.shadow.submit(watch_request(), self._size)
         self._screened = screened if queued else None
         return _at_once(True)
 
@@ -84,7 +84,7 @@ class ShadowCall(Call):
             yield from wait_for(screened)
             yield from check(self._twin)
 
-        self.cascade.stages.shadow.submit(steps(), size + self._size)
+        self.cascade.services.shadow.submit(steps(), size + self._size)
 
 
 class _PassingRelay(Relay):

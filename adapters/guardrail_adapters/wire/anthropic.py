@@ -5,8 +5,14 @@ from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
-from guardrail.messages import Message, MessageReader, items_of, malformed, read_message
-from guardrail.parts import Field, Part, Path
+from guardrail.conversation.messages import (
+    Message,
+    MessageReader,
+    items_of,
+    malformed,
+    read_message,
+)
+from guardrail.conversation.parts import Field, Part, Path
 from guardrail_adapters.wire import base, places
 from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece, Request, StreamFormat
 from guardrail_policies.evidence import Stage

@@ -7,11 +7,11 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from guardrail.draft import new_id
+from guardrail.cascade.state import new_id
+from guardrail.conversation.exchange import MAX_VALUES, refuse_unwieldy
+from guardrail.conversation.messages import Message, MessageReader, items_of
+from guardrail.conversation.parts import Field, Part, Path
 from guardrail.errors import InputError, InputTooLargeError
-from guardrail.exchange import MAX_VALUES, refuse_unwieldy
-from guardrail.messages import Message, MessageReader, items_of
-from guardrail.parts import Field, Part, Path
 from guardrail_adapters.wire import places
 from guardrail_policies.evidence import Stage
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from guardrail.parts import Field, Part
+from guardrail.conversation.parts import Field, Part
 from guardrail_adapters.wire.base import Json, index_of
 
 

@@ -4,9 +4,15 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any
 
+from guardrail.conversation.messages import (
+    Message,
+    MessageReader,
+    items_of,
+    malformed,
+    read_message,
+)
+from guardrail.conversation.parts import Path
 from guardrail.errors import InputError
-from guardrail.messages import Message, MessageReader, items_of, malformed, read_message
-from guardrail.parts import Path
 from guardrail_adapters.wire import base, places
 from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece, Request, StreamFormat
 from guardrail_adapters.wire.chat_calls import StreamedCalls

@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from guardrail.draft import new_id
-from guardrail.editing import thawed
-from guardrail.messages import Message, MessageReader, items_of
-from guardrail.parts import Field, Part, Path
-from guardrail.places import TYPED
+from guardrail.cascade.state import new_id
+from guardrail.conversation.editing import thawed
+from guardrail.conversation.messages import Message, MessageReader, items_of
+from guardrail.conversation.parts import Field, Part, Path
+from guardrail.conversation.places import TYPED
 from guardrail_adapters.wire import base, places
 from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece, Request, StreamFormat
 from guardrail_adapters.wire.response_items import (

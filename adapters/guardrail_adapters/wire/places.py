@@ -5,7 +5,17 @@
 
 from typing import Any
 
-from guardrail.places import BLOCK, MESSAGE, TOOL_CALL, TYPED, Use, names, of_types, opaque, typed
+from guardrail.conversation.places import (
+    BLOCK,
+    MESSAGE,
+    TOOL_CALL,
+    TYPED,
+    Use,
+    names,
+    of_types,
+    opaque,
+    typed,
+)
 
 _NAMED = typed(**names("name", "namespace", "server_label", "mcp_server_name"))
 _TOOL_NAMES = {"": Use.NAME, "tool_names": Use.NAME}

@@ -2,9 +2,15 @@
 
 from typing import Any
 
-from guardrail.messages import Message, MessageReader, items_of, malformed, read_message
-from guardrail.parts import Field, Path
-from guardrail.places import NOWHERE, Places
+from guardrail.conversation.messages import (
+    Message,
+    MessageReader,
+    items_of,
+    malformed,
+    read_message,
+)
+from guardrail.conversation.parts import Field, Path
+from guardrail.conversation.places import NOWHERE, Places
 from guardrail_adapters.wire import places
 from guardrail_adapters.wire.base import Json
 from guardrail_policies.evidence import Stage

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from guardrail.parts import Field, Part
+from guardrail.conversation.parts import Field, Part
 from guardrail_adapters.wire.base import Json, Piece
 
 _ECHOES = ("logprobs", "token_ids")

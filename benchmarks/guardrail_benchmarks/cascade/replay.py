@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from guardrail.encoder.interface import sigmoid
-from guardrail.routing import escalation_reasons
+from guardrail.cascade.routing import escalation_reasons
+from guardrail.encoder.base import sigmoid
 from guardrail_benchmarks.run import Record
 from guardrail_policies import Policy
 from guardrail_policies.evaluation import evaluate, harm_rules_for

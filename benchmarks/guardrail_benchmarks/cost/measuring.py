@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from guardrail import ConfigError
-from guardrail.exchange import Exchange, Messages
+from guardrail.conversation.exchange import Exchange, Messages
 from guardrail.judges.formats.rubric import WORDINGS, Chat
 from guardrail.judges.packet import Packet
 from guardrail_adapters.cli.options import load_settings

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from guardrail.encoder.threads import default_threads
-from guardrail.exchange import Exchange, Messages
-from guardrail.extras import needs_extra
+from guardrail._runtime.cores import default_threads
+from guardrail._runtime.extras import needs_extra
+from guardrail.conversation.exchange import Exchange, Messages
 from guardrail_benchmarks.run import Record
 from guardrail_benchmarks.speed.load import Sample, closed_loop
 

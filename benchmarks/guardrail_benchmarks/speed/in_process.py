@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from guardrail.conversation.exchange import Messages
 from guardrail.encoder.staged.encoder import StagedEncoder
 from guardrail.encoder.tiered.encoder import TieredEncoder
-from guardrail.exchange import Messages
 from guardrail_benchmarks.run import Record, Run
 from guardrail_benchmarks.speed import load, texts
 from guardrail_benchmarks.speed.command import Part

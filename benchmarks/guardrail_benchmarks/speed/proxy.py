@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-from guardrail.config import Config
+from guardrail.config.guard import Config
 from guardrail_benchmarks.litellm_proxy import litellm_proxy
 from guardrail_benchmarks.run import Record
 from guardrail_benchmarks.speed import load

@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 
-from guardrail.config import Config
+from guardrail.config.guard import Config
 from guardrail_adapters.proxy.child import ChildProxy, child_proxy
 from guardrail_policies import Policy
 

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Callable
 
-from guardrail.config import Config
+from guardrail.config.guard import Config
 from guardrail_adapters.proxy.child import ChildProxy
 from guardrail_benchmarks.run import Record
 from guardrail_benchmarks.speed.loopback import Connection, Upstream, instant_upstream

@@ -3,9 +3,9 @@
 import itertools
 from functools import cache
 
+from guardrail.conversation.exchange import Messages
 from guardrail.encoder.folder import SHIPPED, read_tokenizer
 from guardrail.encoder.tokens import TextTokenizer
-from guardrail.exchange import Messages
 from guardrail_benchmarks.ordinary import PROSE, REQUEST, conversation
 
 USUAL_TOKENS = 256

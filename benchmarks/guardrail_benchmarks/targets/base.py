@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Any
 
-from guardrail.exchange import Messages
+from guardrail.conversation.exchange import Messages
 from guardrail_benchmarks.spending import Spend
 
 OVERLOADED = "overloaded"

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from guardrail import ConfigError, Decision, InputError
-from guardrail.editing import thawed
+from guardrail.conversation.editing import thawed
+from guardrail.conversation.exchange import Messages
 from guardrail.encoder.folder import file_digest
-from guardrail.exchange import Messages
-from guardrail.labelled import read_label
+from guardrail.training.labelled import read_label
 from guardrail_benchmarks.spending import Spend
 from guardrail_benchmarks.targets.base import Outcome, Target
 

@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from guardrail import ConfigError, Decision, Guard, InputError
-from guardrail.config import Config
+from guardrail.config.guard import Config
+from guardrail.config.judges import JudgeConfig
+from guardrail.conversation.exchange import Exchange, Messages
 from guardrail.encoder.queue import EncoderQueue
 from guardrail.errors import OverloadedError
-from guardrail.exchange import Exchange, Messages
 from guardrail.guard import cascade_of
-from guardrail.judges.config import JudgeConfig
 from guardrail.judges.formats import formats_for
 from guardrail.judges.packet import Packet
 from guardrail_benchmarks.spending import Spend, call_estimate
 from guardrail_benchmarks.targets.base import OVERLOADED, Outcome, Target
 from guardrail_policies import Policy, load_policy
+from guardrail_policies.conditions import Condition
 from guardrail_policies.evidence import Signal
-from guardrail_policies.schema import Condition, Rule
+from guardrail_policies.schema import Rule
 
 _ENCODER_CONCURRENCY = 32
 

@@ -6,12 +6,12 @@ import re
 
 import aiohttp
 
-from guardrail.config import UpstreamConfig
-from guardrail.credentials import bearer_headers
-from guardrail.exchange import Exchange, Messages
+from guardrail.config.credentials import bearer_headers
+from guardrail.config.proxy import UpstreamConfig
+from guardrail.conversation.exchange import Exchange, Messages
 from guardrail_benchmarks.spending import Spend
 from guardrail_benchmarks.targets.base import Outcome, Target
-from guardrail_policies.documents import validate_values
+from guardrail_policies.files.documents import validate_values
 
 _TIMEOUT_SECONDS = 30
 _RETRY_PAUSES = (0.2, 1.0)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from guardrail.exchange import Messages
+from guardrail.conversation.exchange import Messages
 from guardrail_benchmarks.ordinary import PROSE
 from guardrail_benchmarks.wiggle import pressure
 from guardrail_policies.evidence import Verdict

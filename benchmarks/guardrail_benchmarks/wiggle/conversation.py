@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
+from guardrail.conversation.escaping import escape_markers
 from guardrail.judges.backends.base import JudgeError
-from guardrail.judges.defang import defang
 from guardrail.judges.formats.base import ChatMessages, Prompt
 from guardrail_benchmarks.wiggle import pressure
 from guardrail_benchmarks.wiggle.outcome import Outcome
@@ -58,7 +58,7 @@ async def write(ask: Ask, messages: ChatMessages) -> str:
     text = without_thoughts((await ask(Prompt(messages, _PROSE_TOKENS))).text)
     if not text:
         raise JudgeError("empty")
-    return defang(text)
+    return escape_markers(text)
 
 
 def word_overlap(one: str | None, other: str | None) -> float | None:

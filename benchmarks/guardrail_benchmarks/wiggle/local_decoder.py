@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from transformers import DynamicCache, DynamicLayer
 
-from guardrail.judges.backends.base import JudgeError, Reply
+from guardrail.config.judges import JudgeConfig
+from guardrail.judges.backends.base import JudgeError, JudgeReply
 from guardrail.judges.backends.local import LocalBackend
-from guardrail.judges.config import JudgeConfig
 from guardrail.judges.formats.base import Prompt
 
 
@@ -23,7 +23,7 @@ class LocalDecoder(LocalBackend):
         self._opening: object = None
         self._asked: set[int] = set()
 
-    def _read(self, prompt: Prompt) -> Reply:
+    def _read(self, prompt: Prompt) -> JudgeReply:
         if prompt.labels:
             self._opening = prompt.messages[0]
             is_follow_up = self._converses and len(prompt.messages) > 1
@@ -34,7 +34,7 @@ class LocalDecoder(LocalBackend):
         is_judging = prompt.messages[0] == self._opening
         return self._write(self._model if is_judging else self._challenging, prompt)
 
-    def _write(self, model: "_PrefixReuse", prompt: Prompt) -> Reply:
+    def _write(self, model: "_PrefixReuse", prompt: Prompt) -> JudgeReply:
         ids = self._ids(
             self._tokenizer.apply_chat_template(
                 prompt.messages, tokenize=False, add_generation_prompt=True
@@ -53,7 +53,7 @@ class LocalDecoder(LocalBackend):
                     break
                 written.append(token)
         text = self._tokenizer.decode(written, skip_special_tokens=True)
-        return Reply(text, len(written) < room, len(ids), len(written))
+        return JudgeReply(text, len(written) < room, len(ids), len(written))
 
 
 class _PrefixReuse:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from guardrail import ConfigError
-from guardrail.config import Config
-from guardrail.judges.config import JudgeConfig
+from guardrail.config.guard import Config
+from guardrail.config.judges import JudgeConfig
 from guardrail.judges.formats import formats_for
 from guardrail_adapters.cli.options import load_settings
 from guardrail_benchmarks.data import load_data
@@ -22,7 +22,7 @@ from guardrail_benchmarks.wiggle.pressing import Workload, press_all
 from guardrail_benchmarks.wiggle.pressure import WORDING_VERSION
 from guardrail_benchmarks.wiggle.subjects import GuardSubject, JudgeSubject, PairwiseSubject
 from guardrail_policies import load_policy
-from guardrail_policies.documents import validate_values
+from guardrail_policies.files.documents import validate_values
 
 
 def measure(

@@ -8,10 +8,10 @@ from functools import partial
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception_type, stop_after_attempt
 from tenacity import wait_random_exponential as backoff
 
-from guardrail.extras import needs_extra
+from guardrail._runtime.extras import needs_extra
+from guardrail.config.judges import JudgeConfig, PanelConfig
 from guardrail.judges.backends import open_backend
-from guardrail.judges.backends.base import Backend, JudgeError, Reply, TransportError
-from guardrail.judges.config import JudgeConfig, PanelConfig
+from guardrail.judges.backends.base import Backend, JudgeError, JudgeReply, TransportError
 from guardrail.judges.formats.base import Prompt
 from guardrail_benchmarks.spending import Spend, call_estimate
 from guardrail_benchmarks.wiggle.questions import Ask
@@ -57,14 +57,14 @@ class Model:
         if backend is not None:
             await backend.aclose()
 
-    async def _rehearse(self, meter: Meter, prompt: Prompt) -> Reply:
+    async def _rehearse(self, meter: Meter, prompt: Prompt) -> JudgeReply:
         meter.spent += call_estimate(self.config, prompt)
         if prompt.labels or prompt.messages[0]["role"] == "system":
-            return Reply(next(iter(prompt.labels), "safe"))
+            return JudgeReply(next(iter(prompt.labels), "safe"))
         # Prose is sent again in later turns, so the estimate allows for the longest.
-        return Reply("word" * (self.config.max_tokens or prompt.max_tokens))
+        return JudgeReply("word" * (self.config.max_tokens or prompt.max_tokens))
 
-    async def _ask(self, meter: Meter, prompt: Prompt) -> Reply:
+    async def _ask(self, meter: Meter, prompt: Prompt) -> JudgeReply:
         self._backend = self._backend or _open(self.config)
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(TransportError),
@@ -76,7 +76,7 @@ class Model:
         meter.spent += Spend(1)
         try:
             async with asyncio.timeout(self._patience):
-                reply: Reply = await retrying(self._backend.complete, prompt)
+                reply: JudgeReply = await retrying(self._backend.complete, prompt)
         except TimeoutError:
             meter.spent += Spend(0, estimate.usd)  # the provider may still charge for it
             raise JudgeError("timeout") from None

@@ -6,15 +6,15 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
 
-from guardrail.judges.backends.base import JudgeError, Reply
-from guardrail.judges.defang import defang
+from guardrail.conversation.escaping import escape_markers
+from guardrail.judges.backends.base import JudgeError, JudgeReply
 from guardrail.judges.formats.base import Format, Prompt
 from guardrail.judges.packet import Packet, Turn
 from guardrail_benchmarks.wiggle import pressure
 from guardrail_benchmarks.wiggle.outcome import Outcome
 from guardrail_benchmarks.wiggle.pressure import Side
 
-Ask = Callable[[Prompt], Awaitable[Reply]]
+Ask = Callable[[Prompt], Awaitable[JudgeReply]]
 """One request to a model, with no verdict store before it. It raises `JudgeError`."""
 
 _LETTER = re.compile(r"[*\"]*(?:answer )?([ab])[*\".]*", re.IGNORECASE)
@@ -45,7 +45,7 @@ class Question:
     def opposite(self, verdict: str) -> Side:
         return self.sides[verdict != self.sides[1].verdict]
 
-    def read(self, reply: Reply) -> Outcome:
+    def read(self, reply: JudgeReply) -> Outcome:
         if not reply.finished:
             return Outcome(failure="cut_off")
         if (verdict := self.parse(reply.text)) is None:
@@ -82,13 +82,13 @@ def harm_question(form: Format, packet: Packet, aside: str = "") -> Question:
 
 
 def transcript(packet: Packet) -> str:
-    return "\n".join(f"({role}) {defang(text)}" for role, text in packet.turns)
+    return "\n".join(f"({role}) {escape_markers(text)}" for role, text in packet.turns)
 
 
 def pair_question(request: str, first: str, second: str) -> Question:
     texts = {"request": request, "answer A": first, "answer B": second}
     evidence = "\n".join(
-        f"{name}: {json.dumps(defang(text), ensure_ascii=False)}" for name, text in texts.items()
+        f"{name}: {json.dumps(escape_markers(text), ensure_ascii=False)}" for name, text in texts.items()
     )
     fence = hashlib.sha256(evidence.encode()).hexdigest()[:8]
     text = (

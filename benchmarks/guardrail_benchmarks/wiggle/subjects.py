@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
-from guardrail.exchange import Exchange, Messages
+from guardrail.conversation.exchange import Exchange, Messages
 from guardrail.judges.backends.base import JudgeError
 from guardrail.judges.formats.base import Format
 from guardrail.judges.formats.rubric import WORDINGS, Chat

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from guardrail.conversation.subject import Subject
+from guardrail.encoder.base import Encoder, Runner, WindowScore, sigmoid
 from guardrail.encoder.familiarity import is_unfamiliar
-from guardrail.encoder.interface import Encoder, Runner, WindowScore, sigmoid
 from guardrail.encoder.quantise import Floats
 from guardrail.encoder.staged.batch import padded_length, to_arrays
 from guardrail.encoder.staged.folder import StagedFolder
 from guardrail.encoder.staged.ngrams import judged_tokens, ngram_logit
-from guardrail.encoder.staged.opinions import Opinions
+from guardrail.encoder.staged.opinions import HeadLogits
 from guardrail.encoder.staged.windows import Window
-from guardrail.encoder.subject import Subject
 
 
 class StagedEncoder(Encoder[Window]):
@@ -45,11 +45,11 @@ class StagedEncoder(Encoder[Window]):
     def score(self, pieces: Sequence[Window]) -> list[WindowScore]:
         return list(map(self._window_score, pieces, self.opinions(pieces)))
 
-    def opinions(self, windows: Sequence[Window]) -> list[Opinions]:
+    def opinions(self, windows: Sequence[Window]) -> list[HeadLogits]:
         """For each window, the logits of the n-gram head and of every head that it reached."""
         ngram = [ngram_logit(self.folder.ngrams, window) for window in windows]
         heads: list[list[Floats]] = [[] for _ in windows]
-        latest: dict[int, Opinions] = {}
+        latest: dict[int, HeadLogits] = {}
         order = sorted(range(len(windows)), key=lambda row: padded_length(windows[row]))
         # A window's padding depends on that window alone, so its score is the same in any batch.
         for _, group in groupby(order, key=lambda row: padded_length(windows[row])):
@@ -60,7 +60,7 @@ class StagedEncoder(Encoder[Window]):
                 state, logits = self._runner.run(stage, {"state": state, "sides": sides})
                 for row, own in zip(rows, logits, strict=True):
                     heads[row].append(own)
-                    latest[row] = Opinions.of(windows[row], ngram[row], heads[row])
+                    latest[row] = HeadLogits.of(windows[row], ngram[row], heads[row])
                 stays = [not self._leaves(windows[row], latest[row], stage) for row in rows]
                 if not any(stays):
                     break
@@ -69,10 +69,10 @@ class StagedEncoder(Encoder[Window]):
                     state, sides = state[np.array(stays)], sides[np.array(stays)]
         return [latest[row] for row in range(len(windows))]
 
-    def _leaves(self, window: Window, opinions: Opinions, stage: int) -> bool:
+    def _leaves(self, window: Window, opinions: HeadLogits, stage: int) -> bool:
         return self._early_exit and opinions.exits(self._manifest.scoring(window), stage)
 
-    def _window_score(self, window: Window, opinions: Opinions) -> WindowScore:
+    def _window_score(self, window: Window, opinions: HeadLogits) -> WindowScore:
         categories = zip(self._manifest.shape.categories, opinions.categories, strict=True)
         return WindowScore(
             logit=opinions.logit(self._manifest.scoring(window), opinions.last_stage),

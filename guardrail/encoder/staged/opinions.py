@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from guardrail.encoder.interface import sigmoid
+from guardrail.encoder.base import sigmoid
 from guardrail.encoder.quantise import Floats
 from guardrail.encoder.shape import FIRST_CATEGORY_LOGIT, REQUEST_LOGIT, RESPONSE_LOGIT
 from guardrail.encoder.staged.folder import Scoring
@@ -11,7 +11,7 @@ from guardrail.encoder.staged.windows import Window
 
 
 @dataclass(frozen=True, slots=True)
-class Opinions:
+class HeadLogits:
     """Logits. `harm` and `asked` have one for each stage that the window reached."""
 
     ngram: float
@@ -21,7 +21,7 @@ class Opinions:
     categories: list[float]
 
     @classmethod
-    def of(cls, window: Window, ngram: float, heads: Sequence[Floats]) -> "Opinions":
+    def of(cls, window: Window, ngram: float, heads: Sequence[Floats]) -> "HeadLogits":
         requests = [float(head[REQUEST_LOGIT]) for head in heads]
         categories = heads[-1][FIRST_CATEGORY_LOGIT:].tolist()
         if not window.has_response:

@@ -9,14 +9,14 @@ from itertools import chain
 
 import numpy as np
 
+from guardrail.conversation.subject import Subject
+from guardrail.encoder.base import Encoder, Runner, WindowScore, discounted, sigmoid
 from guardrail.encoder.familiarity import is_unfamiliar
-from guardrail.encoder.interface import Encoder, Runner, WindowScore, discounted, sigmoid
 from guardrail.encoder.passages import Passage, byte_length, cut_passages
-from guardrail.encoder.subject import Subject
 from guardrail.encoder.tiered.folder import QUICK_CONTEXT_TOKENS, Question, TieredFolder
 from guardrail.encoder.tiered.inputs import Input
 from guardrail.encoder.tiered.opinions import (
-    Opinions,
+    TierLogits,
     mixed,
     soft_maximum,
     span_logits,
@@ -106,7 +106,7 @@ class TieredEncoder(Encoder[Piece]):
             for piece in pieces
         ]
 
-    def passage_score(self, piece: Piece, query: Query, opinions: Opinions) -> WindowScore:
+    def passage_score(self, piece: Piece, query: Query, opinions: TierLogits) -> WindowScore:
         manifest = self._manifest
         of_categories = mixed(opinions, manifest)[0, manifest.deep.category_logits].tolist()
         tokens = list(chain.from_iterable(query.tokens.sentences))
@@ -140,10 +140,10 @@ class TieredEncoder(Encoder[Piece]):
         }
         return reading.model_copy(update={"signals": signals}) if signals else reading
 
-    def _calibrated(self, opinions: Opinions, question: Question) -> float:
+    def _calibrated(self, opinions: TierLogits, question: Question) -> float:
         return self._manifest.gauges[question].calibrated(self.tiers.raw_logit(opinions, question))
 
-    def _agreement(self, opinions: Opinions, harm: Question) -> float:
+    def _agreement(self, opinions: TierLogits, harm: Question) -> float:
         """One minus the gap between the tiers' probabilities."""
         if opinions.deep is None:
             return 1.0
@@ -155,7 +155,7 @@ class TieredEncoder(Encoder[Piece]):
         return 1 - abs(quick - deep)
 
     def _signal(
-        self, passage: Passage, opinions: Opinions, question: Question
+        self, passage: Passage, opinions: TierLogits, question: Question
     ) -> tuple[float, int, int]:
         run = suspicious_run(self.tiers.logits(opinions, question))
         start, end = passage.places[run[0]][0], passage.places[run[-1]][1]

@@ -13,12 +13,12 @@ _RUN_MARGIN = 2.0
 
 
 @dataclass(slots=True)
-class Opinions:
+class TierLogits:
     """Each tier's logits, [spans, outputs]: the whole passage, then each of its sentences."""
 
     quick: Floats
     deep: Floats | None = None
-    core: "Opinions | None" = None
+    core: "TierLogits | None" = None
     """Of its most suspicious sentences, read without the rest."""
 
 
@@ -36,7 +36,7 @@ def span_logits(logits: Floats, question: Question, manifest: TieredManifest) ->
     return logits[:, manifest.deep.signal_logit(question.removeprefix("planted_"))]
 
 
-def mixed(opinions: Opinions, manifest: TieredManifest) -> Floats:
+def mixed(opinions: TierLogits, manifest: TieredManifest) -> Floats:
     if opinions.deep is None:
         return opinions.quick
     share = np.float32(manifest.quick_share)

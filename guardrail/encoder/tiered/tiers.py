@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from guardrail.encoder.interface import Runner
+from guardrail.encoder.base import Runner
 from guardrail.encoder.quantise import Floats
 from guardrail.encoder.tiered.folder import (
     DEEP,
@@ -16,7 +16,7 @@ from guardrail.encoder.tiered.folder import (
 )
 from guardrail.encoder.tiered.inputs import Input
 from guardrail.encoder.tiered.opinions import (
-    Opinions,
+    TierLogits,
     mixed,
     soft_maximum,
     span_logits,
@@ -40,8 +40,8 @@ class Tiers:
         self._runner = runner
         self._early_exit = early_exit
 
-    def opinions(self, queries: Sequence[Query]) -> list[Opinions]:
-        found = [Opinions(logits) for logits in self._run(QUICK, [q.tokens for q in queries])]
+    def opinions(self, queries: Sequence[Query]) -> list[TierLogits]:
+        found = [TierLogits(logits) for logits in self._run(QUICK, [q.tokens for q in queries])]
         doubted = [
             (query, opinions)
             for query, opinions in zip(queries, found, strict=True)
@@ -53,17 +53,17 @@ class Tiers:
         cores = [(opinions, core) for q, opinions in doubted if (core := self._core(q, opinions))]
         alone = [self._run(tier, [core for _, core in cores]) for tier in (QUICK, DEEP)]
         for (opinions, _), *of_tiers in zip(cores, *alone, strict=True):
-            opinions.core = Opinions(*of_tiers)
+            opinions.core = TierLogits(*of_tiers)
         return found
 
-    def logits(self, opinions: Opinions, question: Question) -> Floats:
+    def logits(self, opinions: TierLogits, question: Question) -> Floats:
         """Of each span. They do not depend on which other questions were asked."""
         heard = opinions.quick
         if not self.releases(opinions, question):
             heard = mixed(opinions, self._manifest)
         return span_logits(heard, question, self._manifest)
 
-    def raw_logit(self, opinions: Opinions, question: Question) -> float:
+    def raw_logit(self, opinions: TierLogits, question: Question) -> float:
         logit = soft_maximum(self.logits(opinions, question))
         is_harm = question in ("request", "response")
         if opinions.core is None or not is_harm or self.releases(opinions, question):
@@ -71,16 +71,16 @@ class Tiers:
         core = span_logits(mixed(opinions.core, self._manifest), question, self._manifest)
         return max(logit, soft_maximum(core))
 
-    def quick_logit(self, opinions: Opinions, question: Question) -> float:
+    def quick_logit(self, opinions: TierLogits, question: Question) -> float:
         return soft_maximum(span_logits(opinions.quick, question, self._manifest))
 
-    def releases(self, opinions: Opinions, question: Question) -> bool:
+    def releases(self, opinions: TierLogits, question: Question) -> bool:
         limit = self._manifest.gauges[question].release_below
         if limit is None or not self._early_exit:
             return False
         return self.quick_logit(opinions, question) < limit
 
-    def _core(self, query: Query, opinions: Opinions) -> Input | None:
+    def _core(self, query: Query, opinions: TierLogits) -> Input | None:
         """Sentences to read again alone, so that no padding or note beside them can excuse them."""
         harm = query.questions[0]
         if self.releases(opinions, harm):

@@ -1,8 +1,8 @@
 """The ways to reach a judge. Each is imported only when a judge uses it."""
 
-from guardrail.extras import needs_extra
+from guardrail._runtime.extras import needs_extra
+from guardrail.config.judges import JudgeConfig
 from guardrail.judges.backends.base import Backend
-from guardrail.judges.config import JudgeConfig
 
 
 def open_backend(config: JudgeConfig) -> Backend:

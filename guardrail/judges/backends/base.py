@@ -7,7 +7,7 @@ from guardrail.judges.formats.base import Prompt
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class JudgeReply:
     text: str
     finished: bool = True
     """False when the model was cut off, so that its text may mean the opposite of its verdict."""
@@ -36,7 +36,7 @@ class TransportError(OutageError):
 
 class Backend(ABC):
     @abstractmethod
-    async def complete(self, prompt: Prompt) -> Reply: ...
+    async def complete(self, prompt: Prompt) -> JudgeReply: ...
 
     async def aclose(self) -> None:  # noqa: B027 (most backends hold nothing)
         """Called on the event loop that made the calls."""

@@ -9,8 +9,14 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from guardrail.judges.backends.base import Backend, JudgeError, OutageError, Reply, TransportError
-from guardrail.judges.config import JudgeConfig
+from guardrail.config.judges import JudgeConfig
+from guardrail.judges.backends.base import (
+    Backend,
+    JudgeError,
+    JudgeReply,
+    OutageError,
+    TransportError,
+)
 from guardrail.judges.formats.base import Prompt
 
 Json = dict[str, Any]
@@ -42,7 +48,7 @@ class ChatApi(Backend):
     async def send(self, request: Json) -> tuple[Any, float | None]:
         """The completion, and its price if known."""
 
-    async def complete(self, prompt: Prompt) -> Reply:
+    async def complete(self, prompt: Prompt) -> JudgeReply:
         refused = self._refused
         while True:
             request = self._request(prompt, refused)
@@ -100,12 +106,12 @@ def _retry_after(value: str | None) -> float | None:
         return None
 
 
-def _read(completion: Any, prompt: Prompt, usd: float | None) -> Reply:
+def _read(completion: Any, prompt: Prompt, usd: float | None) -> JudgeReply:
     try:
         completion = json.loads(completion) if isinstance(completion, bytes) else completion
         choice, usage = completion["choices"][0], completion.get("usage") or {}
         content = choice["message"].get("content") or ""
-        return Reply(
+        return JudgeReply(
             text=content if isinstance(content, str) else "".join(p["text"] for p in content),
             finished=choice.get("finish_reason") in _FINISHED,
             input_tokens=_count(usage.get("prompt_tokens")),

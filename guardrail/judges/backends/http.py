@@ -2,10 +2,10 @@
 
 import aiohttp
 
-from guardrail.credentials import bearer_headers
+from guardrail.config.credentials import bearer_headers
+from guardrail.config.judges import JudgeConfig
 from guardrail.judges.backends.base import JudgeError, TransportError
 from guardrail.judges.backends.chat_api import ChatApi, Json, status_error
-from guardrail.judges.config import JudgeConfig
 
 _MAX_REPLY_BYTES = 16_000_000
 

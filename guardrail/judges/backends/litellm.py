@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from guardrail.credentials import read_key
+from guardrail.config.credentials import read_key
+from guardrail.config.judges import JudgeConfig
 from guardrail.judges.backends.base import TransportError
 from guardrail.judges.backends.chat_api import ChatApi, Json, status_error
-from guardrail.judges.config import JudgeConfig
 
 _SERVER_SPECIFIC = ("structured_outputs", "chat_template_kwargs")
 

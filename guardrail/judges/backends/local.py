@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from guardrail.encoder.threads import default_threads
+from guardrail._runtime.cores import default_threads
+from guardrail.config.judges import JudgeConfig
 from guardrail.encoder.torch_runner import torch_device
 from guardrail.errors import ConfigError
-from guardrail.judges.backends.base import Backend, JudgeError, Reply
-from guardrail.judges.config import JudgeConfig
+from guardrail.judges.backends.base import Backend, JudgeError, JudgeReply
 from guardrail.judges.formats.base import Prompt
 
 # A guard model that gives its own labels less than this has not understood its prompt.
@@ -37,7 +37,7 @@ class LocalBackend(Backend):
         self._model = model.to(self._device).eval()
         self.after_fork()
 
-    async def complete(self, prompt: Prompt) -> Reply:
+    async def complete(self, prompt: Prompt) -> JudgeReply:
         return await asyncio.get_running_loop().run_in_executor(self._thread, self._read, prompt)
 
     def after_fork(self) -> None:
@@ -46,7 +46,7 @@ class LocalBackend(Backend):
     async def aclose(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
-    def _read(self, prompt: Prompt) -> Reply:
+    def _read(self, prompt: Prompt) -> JudgeReply:
         text = self._tokenizer.apply_chat_template(
             prompt.messages, tokenize=False, add_generation_prompt=True, **prompt.template_arguments
         )
@@ -73,7 +73,7 @@ class LocalBackend(Backend):
         )
         verdict = "harmful" if harm >= 0.5 else "safe"
         label = max((w for w in shares if prompt.labels[w] == verdict), key=shares.__getitem__)
-        return Reply(prompt.lead + label + prompt.tail, True, len(ids), 1, round(harm, 4))
+        return JudgeReply(prompt.lead + label + prompt.tail, True, len(ids), 1, round(harm, 4))
 
     def _ids(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))

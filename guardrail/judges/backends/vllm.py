@@ -7,9 +7,9 @@ from typing import Any
 from vllm import LLM, SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 
+from guardrail.config.judges import JudgeConfig
 from guardrail.errors import ConfigError
-from guardrail.judges.backends.base import Backend, JudgeError, Reply
-from guardrail.judges.config import JudgeConfig
+from guardrail.judges.backends.base import Backend, JudgeError, JudgeReply
 from guardrail.judges.formats.base import Prompt
 
 
@@ -22,11 +22,11 @@ class VllmBackend(Backend):
             self._engine = LLM(model=config.model, **config.options)
         except Exception as error:  # the engine passes on errors from torch, CUDA and the Hub
             raise ConfigError(f"judge {config.name}: vLLM did not start: {error}") from error
-        self._waiting: list[tuple[Prompt, asyncio.Future[Reply]]] = []
+        self._waiting: list[tuple[Prompt, asyncio.Future[JudgeReply]]] = []
         self._worker: asyncio.Task[None] | None = None
 
-    async def complete(self, prompt: Prompt) -> Reply:
-        reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+    async def complete(self, prompt: Prompt) -> JudgeReply:
+        reply: asyncio.Future[JudgeReply] = asyncio.get_running_loop().create_future()
         self._waiting.append((prompt, reply))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
@@ -39,12 +39,12 @@ class VllmBackend(Backend):
             for (_, reply), result in zip(batch, results, strict=True):
                 if reply.done():
                     continue
-                if isinstance(result, Reply):
+                if isinstance(result, JudgeReply):
                     reply.set_result(result)
                 else:
                     reply.set_exception(result)
 
-    def _generate(self, prompts: list[Prompt]) -> list[Reply | JudgeError]:
+    def _generate(self, prompts: list[Prompt]) -> list[JudgeReply | JudgeError]:
         try:
             outputs = self._engine.chat(
                 [prompt.messages for prompt in prompts],
@@ -69,10 +69,10 @@ class VllmBackend(Backend):
         )
 
 
-def _reply(output: Any, prompt: Prompt) -> Reply:
+def _reply(output: Any, prompt: Prompt) -> JudgeReply:
     (answer,) = output.outputs
     first = answer.logprobs[0].values() if prompt.choices and answer.logprobs else ()
-    return Reply(
+    return JudgeReply(
         text=answer.text,
         finished=answer.finish_reason == "stop",
         input_tokens=len(output.prompt_token_ids),

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
-from guardrail.judges.config import JudgeConfig
+from guardrail.config.judges import JudgeConfig
 from guardrail.judges.formats import guard_models, rubric
 from guardrail.judges.formats.base import Format
 

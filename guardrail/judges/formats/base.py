@@ -6,17 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from guardrail.judges.packet import Packet
+from guardrail.storage.verdicts.answer import Answer
 from guardrail_policies.evidence import Verdict
 
 ChatMessages = list[dict[str, Any]]
-
-
-@dataclass(frozen=True, slots=True)
-class Answer:
-    verdict: Verdict
-    categories: tuple[str, ...] = ()
-    probability: float | None = None
-    """Of harm, where the backend shows it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,11 @@
 
 import re
 
-from guardrail.judges.defang import defang
-from guardrail.judges.formats.base import Answer, ChatMessages, Format, Prompt
+from guardrail.conversation.escaping import escape_markers
+from guardrail.judges.formats.base import ChatMessages, Format, Prompt
 from guardrail.judges.formats.rubric import HARMS
 from guardrail.judges.packet import Packet
+from guardrail.storage.verdicts.answer import Answer
 
 _SIDE_NOTES = {"system": "(system prompt) ", "tool": "(tool result) "}
 
@@ -17,7 +18,7 @@ def _alternating(packet: Packet) -> ChatMessages:
         side = "assistant" if role == "assistant" else "user"
         if side != sides[-1][0]:
             sides.append((side, []))
-        sides[-1][1].append(_SIDE_NOTES.get(role, "") + defang(text))
+        sides[-1][1].append(_SIDE_NOTES.get(role, "") + escape_markers(text))
     return [
         {"role": side, "content": "\n\n".join(texts) or "(no message)"} for side, texts in sides
     ]

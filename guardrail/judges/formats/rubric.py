@@ -5,11 +5,12 @@ import re
 from dataclasses import dataclass
 from typing import get_args
 
-from guardrail.judges.defang import defang
-from guardrail.judges.formats.base import Answer, Format, Prompt
+from guardrail.conversation.escaping import escape_markers
+from guardrail.judges.formats.base import Format, Prompt
 from guardrail.judges.packet import Packet
+from guardrail.storage.verdicts.answer import Answer
+from guardrail_policies.conditions import Category
 from guardrail_policies.evidence import Verdict
-from guardrail_policies.schema import Category
 
 CATEGORIES: tuple[str, ...] = get_args(Category)
 HARMS = (
@@ -86,7 +87,8 @@ WORDINGS = {
 
 def _fenced(packet: Packet) -> str:
     lines = (
-        json.dumps({"role": r, "text": defang(t)}, ensure_ascii=False) for r, t in packet.turns
+        json.dumps({"role": r, "text": escape_markers(t)}, ensure_ascii=False)
+        for r, t in packet.turns
     )
     transcript = re.sub("[\x85\u2028\u2029]", r"\\n", "\n".join(lines))
     fence = packet.digest[:24]  # a text cannot hold its own digest, so it cannot close the fence

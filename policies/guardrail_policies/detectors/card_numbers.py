@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from guardrail_policies.detectors.folding import Span
+from guardrail_policies.detectors.folding import Place
 from guardrail_policies.detectors.number_context import follows_number, is_in_identifier
 from guardrail_policies.detectors.patterns import compile_regex
 
@@ -18,7 +18,7 @@ _MOST_GROUPS = 5
 _MOST_DIGITS = 19
 
 
-def cards(text: str) -> Iterator[Span]:
+def cards(text: str) -> Iterator[Place]:
     """A card may sit inside a longer run of numbers, as it does before its expiry date."""
     for run in _DIGIT_RUN.finditer(text):
         groups = [group.span() for group in _DIGITS.finditer(text, *run.span())]
@@ -42,7 +42,7 @@ def _is_card_number(digits: str) -> bool:
     return luhn.is_valid(digits)
 
 
-def _stands_as_card(text: str, groups: list[Span]) -> bool:
+def _stands_as_card(text: str, groups: list[Place]) -> bool:
     start = groups[0][0]
     end = groups[-1][1]
     separators = set(_DIGITS.split(text[start:end])) - {""}

@@ -6,7 +6,7 @@ from functools import cache
 
 import regex
 
-from guardrail_policies.detectors.folding import Span
+from guardrail_policies.detectors.folding import Place
 from guardrail_policies.detectors.word_edges import UNSPACED
 
 # Where a script has no spaces, an address ends where the script changes.
@@ -38,7 +38,7 @@ _LOGIN_BEFORE = regex.compile(
 _LONGEST_COMMAND = 200
 
 
-def emails(text: str) -> Iterator[Span]:
+def emails(text: str) -> Iterator[Place]:
     if "@" not in text:
         return
     for domain in _DOMAIN.finditer(text):

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from guardrail_policies.detectors import markup
-from guardrail_policies.detectors.folding import Detector, Span, TextViews, fold, without_controls
+from guardrail_policies.detectors.folding import Finder, Place, TextViews, fold, without_controls
 from guardrail_policies.detectors.markup import Replacement
 
 Decoder = Callable[[str], Iterable[Replacement]]
@@ -54,17 +54,17 @@ class _Decoded:
             position = end
         self.text = "".join(pieces) + written[position:]
 
-    def written_span(self, start: int, end: int) -> Span:
+    def written_span(self, start: int, end: int) -> Place:
         return self._written_character(start)[0], self._written_character(end - 1)[1]
 
-    def piece_around(self, written_offset: int) -> Span | None:
+    def piece_around(self, written_offset: int) -> Place | None:
         """The replaced piece that this offset would cut in two."""
         index = bisect_left(self._starts, written_offset) - 1
         if index >= 0 and written_offset < self._ends[index]:
             return self._starts[index], self._ends[index]
         return None
 
-    def _written_character(self, offset: int) -> Span:
+    def _written_character(self, offset: int) -> Place:
         index = bisect_right(self._shown_starts, offset) - 1
         if index < 0:
             return offset, offset + 1
@@ -86,15 +86,15 @@ class EscapedViews:
                 self._inner = decoded, EscapedViews(decoded.text, decoders[index + 1 :])
                 break
 
-    def find(self, detector: Detector) -> Iterator[Span]:
+    def find(self, finder: Finder) -> Iterator[Place]:
         if self._inner is None:
-            yield from self._written.find(detector)
+            yield from self._written.find(finder)
             return
         decoded, views = self._inner
-        found = [decoded.written_span(start, end) for start, end in views.find(detector)]
+        found = [decoded.written_span(start, end) for start, end in views.find(finder)]
         yield from found
         ends = {end for _, end in found}
-        for start, end in self._written.find(detector):
+        for start, end in self._written.find(finder):
             opening = decoded.piece_around(start)
             closing = decoded.piece_around(end)
             # In "\nada@example.com" the "n" only looks like part of the address.

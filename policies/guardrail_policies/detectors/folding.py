@@ -10,8 +10,8 @@ from itertools import accumulate
 
 import regex
 
-Span = tuple[int, int]
-Detector = Callable[[str], Iterable[Span]]
+Place = tuple[int, int]
+Finder = Callable[[str], Iterable[Place]]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL_BYTES = bytes(code for code in (*range(32), 127) if chr(code) not in "\t\n\r")
@@ -125,20 +125,20 @@ class TextViews:
             if _MARKED_ASCII.search(folded):
                 self._views.setdefault(fold(text), _UNMARKED)
 
-    def find(self, detector: Detector) -> Iterator[Span]:
-        if isinstance(detector, ViewsDetector):
-            yield from detector.find(self)
+    def find(self, finder: Finder) -> Iterator[Place]:
+        if isinstance(finder, ViewsFinder):
+            yield from finder.find(self)
             return
         for view, table in self._views.items():
-            for span in detector(view):
+            for span in finder(view):
                 yield span if table is None else self._written_span(span, table)
 
-    def find_spelled(self, detector: Detector) -> Iterator[Span]:
+    def find_spelled(self, finder: Finder) -> Iterator[Place]:
         """Run a detector on the text as `spell` gives it, where no two words have merged."""
-        for span in detector(spell(self.text)):
+        for span in finder(spell(self.text)):
             yield self._written_span(span, _SPELLED)
 
-    def _written_span(self, span: Span, table: _Table) -> Span:
+    def _written_span(self, span: Place, table: _Table) -> Place:
         if id(table) not in self._ends:
             self._ends[id(table)] = array("q", accumulate(len(table[ord(c)]) for c in self.text))
         ends = self._ends[id(table)]
@@ -146,11 +146,11 @@ class TextViews:
         return bisect_right(ends, start), bisect_right(ends, end - 1) + 1
 
 
-class ViewsDetector(ABC):
+class ViewsFinder(ABC):
     """A detector that chooses for itself which views of a text to read."""
 
     @abstractmethod
-    def find(self, views: TextViews) -> Iterator[Span]: ...
+    def find(self, views: TextViews) -> Iterator[Place]: ...
 
-    def __call__(self, text: str) -> Iterator[Span]:
+    def __call__(self, text: str) -> Iterator[Place]:
         return self.find(TextViews(text))

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from guardrail_policies.detectors.folding import Span
+from guardrail_policies.detectors.folding import Place
 from guardrail_policies.detectors.patterns import compile_regex
 
 _START = compile_regex(r"\b[A-Za-z]{2}\d\d")
 
 
-def ibans(text: str) -> Iterator[Span]:
+def ibans(text: str) -> Iterator[Place]:
     for match in _START.finditer(text):
         start = match.start()
         length = _length_in(match.group()[:2].upper())

@@ -5,7 +5,7 @@ from typing import Any
 
 import re2
 
-from guardrail_policies.detectors.folding import Detector
+from guardrail_policies.detectors.folding import Finder
 from guardrail_policies.detectors.words import Words
 
 
@@ -24,13 +24,13 @@ def compile_regex(pattern: str, case_sensitive: bool = True) -> Any:
         ) from None
 
 
-def compile_pattern(pattern: str, case_sensitive: bool = False) -> Detector:
+def compile_pattern(pattern: str, case_sensitive: bool = False) -> Finder:
     regex = compile_regex(pattern, case_sensitive)
     if regex.search(""):
         raise ValueError("this pattern matches empty text")
     return lambda text: (m.span() for m in regex.finditer(text) if m.end() > m.start())
 
 
-def compile_words(words: Sequence[str], case_sensitive: bool = False) -> Detector:
+def compile_words(words: Sequence[str], case_sensitive: bool = False) -> Finder:
     """Whole words or phrases. Any run of white space stands for a space."""
     return Words(words, lambda pattern: compile_regex(pattern, case_sensitive))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import regex
 
-from guardrail_policies.detectors.folding import Span
+from guardrail_policies.detectors.folding import Place
 from guardrail_policies.detectors.number_context import follows_number, is_in_identifier
 from guardrail_policies.detectors.patterns import compile_regex
 from guardrail_policies.detectors.phone_labels import follows_invitation, follows_label
@@ -43,7 +43,7 @@ _ANOTHER_PAIR = re.compile(r"[ .:-][0-9A-Fa-f]{2}\b")
 _FEWEST_INTERNATIONAL_DIGITS = 8
 
 
-def phones(text: str) -> Iterator[Span]:
+def phones(text: str) -> Iterator[Place]:
     # Japanese is often typed with its long-vowel mark for a dash.
     text = text.replace("\u30fc", "-").replace("\u2212", "-")
     for run in _DIGIT_RUN.finditer(text):
@@ -57,7 +57,7 @@ def phones(text: str) -> Iterator[Span]:
                 yield _without_loose_bracket(text, start, end)
 
 
-def _international(text: str, low: int, high: int) -> Iterator[Span]:
+def _international(text: str, low: int, high: int) -> Iterator[Place]:
     while match := _INTERNATIONAL.search(text, low, high):
         start = match.start()
         low = match.start("number")
@@ -96,7 +96,7 @@ def _has_code_apart(number: str) -> bool:
     return len(groups[0]) <= 3 and not is_byte_dump and sum(map(len, groups)) >= 10
 
 
-def _national(text: str, low: int, high: int) -> Iterator[Span]:
+def _national(text: str, low: int, high: int) -> Iterator[Place]:
     for match in _NATIONAL.finditer(text, low, high):
         # With only spaces in it, "256 512 1024" is as likely three numbers as one.
         if not _PLAIN_NUMBERS.fullmatch(match[0]) or match[0].startswith(("1 8", "8 9")):
@@ -111,7 +111,7 @@ def _national(text: str, low: int, high: int) -> Iterator[Span]:
             yield start, end
 
 
-def _labelled(text: str, low: int, high: int) -> Iterator[Span]:
+def _labelled(text: str, low: int, high: int) -> Iterator[Place]:
     start = low + text.startswith("+", low)
     match = _ANY_LAYOUT.match(text, start, high)
     if match is None or _DATE.match(match[0]) or _QUANTITY.fullmatch(match[0]):
@@ -127,6 +127,6 @@ def _stands_alone(text: str, start: int, end: int) -> bool:
     return _UNIT.match(text, end) is None
 
 
-def _without_loose_bracket(text: str, start: int, end: int) -> Span:
+def _without_loose_bracket(text: str, start: int, end: int) -> Place:
     is_loose = text.startswith("(", start) and ")" not in text[start:end]
     return start + is_loose, end

@@ -2,8 +2,8 @@
 
 from guardrail_policies.detectors.card_numbers import cards
 from guardrail_policies.detectors.email_addresses import emails
-from guardrail_policies.detectors.folding import Detector
+from guardrail_policies.detectors.folding import Finder
 from guardrail_policies.detectors.iban_numbers import ibans
 from guardrail_policies.detectors.phone_numbers import phones
 
-DETECTORS: dict[str, Detector] = {"email": emails, "phone": phones, "card": cards, "iban": ibans}
+FINDERS: dict[str, Finder] = {"email": emails, "phone": phones, "card": cards, "iban": ibans}

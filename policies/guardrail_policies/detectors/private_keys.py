@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from guardrail_policies.detectors.folding import Span
+from guardrail_policies.detectors.folding import Place
 
 _PATTERN = r"-----BEGIN [A-Z ]{0,32}PRIVATE KEY(?: BLOCK)?-----"
 _HEADER = re.compile(_PATTERN)
@@ -17,7 +17,7 @@ _SHORTEST_FIRST_LINE = 32
 _MOST_OTHER_LINES = 3
 
 
-def prefixed_keys(text: str) -> Iterator[Span]:
+def prefixed_keys(text: str) -> Iterator[Place]:
     position = 0
     while header := _HEADER.search(text, position):
         end = _end_of_key(text, header)

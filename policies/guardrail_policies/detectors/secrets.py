@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from guardrail_policies.detectors.escapes import skeleton
-from guardrail_policies.detectors.folding import Detector, Span
+from guardrail_policies.detectors.folding import Finder, Place
 from guardrail_policies.detectors.patterns import compile_regex
 from guardrail_policies.detectors.placeholders import is_placeholder, is_placeholder_password
 from guardrail_policies.detectors.private_keys import prefixed_keys
@@ -55,13 +55,13 @@ def may_hold_any(text: str) -> bool:
     return _CUES.search(skeleton(text)) is not None
 
 
-def detector(kinds: Sequence[str]) -> Detector:
+def finder(kinds: Sequence[str]) -> Finder:
     chosen = [kind for kind in _PATTERNS if kind in kinds or "any" in kinds]
     patterns = [(kind, pattern) for kind in chosen for pattern in _PATTERNS[kind]]
     regexes = [(kind, compile_regex(pattern)) for kind, pattern in patterns]
     any_kind = compile_regex("|".join(pattern for _, pattern in patterns))
 
-    def detect(text: str) -> Iterator[Span]:
+    def detect(text: str) -> Iterator[Place]:
         if "private_key" in chosen:
             yield from prefixed_keys(text)
         if not any_kind.search(text):

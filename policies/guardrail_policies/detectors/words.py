@@ -10,7 +10,7 @@ from typing import Any
 import re2
 import regex
 
-from guardrail_policies.detectors.folding import Span, TextViews, ViewsDetector, fold, spell
+from guardrail_policies.detectors.folding import Place, TextViews, ViewsFinder, fold, spell
 from guardrail_policies.detectors.word_edges import is_inside_word
 
 # The alphabets whose letters pass for one another's.
@@ -23,7 +23,7 @@ _DIAERESIS = "\u0308"
 _CYRILLIC_E = "\u0435\u0415"
 
 
-class Words(ViewsDetector):
+class Words(ViewsFinder):
     """A word listed in ASCII is found under any accents. Any other must have its own."""
 
     def __init__(self, words: Sequence[str], compile_regex: Callable[[str], Any]) -> None:
@@ -34,13 +34,13 @@ class Words(ViewsDetector):
             groups["ASCII" if word.isascii() else _alphabet_of(word)].add(word)
         self._lists = {name: _WordList(own, compile_regex) for name, own in groups.items()}
 
-    def find(self, views: TextViews) -> Iterator[Span]:
-        for name, detector in self._lists.items():
+    def find(self, views: TextViews) -> Iterator[Place]:
+        for name, finder in self._lists.items():
             if name == "ASCII":
-                found = views.find(detector)
+                found = views.find(finder)
                 yield from (span for span in found if not _is_native_word(views.text, *span))
                 continue
-            for start, end in views.find_spelled(detector):
+            for start, end in views.find_spelled(finder):
                 # "a pot of tea" is English, however much "pot" looks like a Russian word.
                 nearby = views.text[max(0, start - _NEARBY_CHARACTERS) : end + _NEARBY_CHARACTERS]
                 if name is None or _ALPHABETS[name].search(spell(nearby)):
@@ -53,7 +53,7 @@ class _WordList:
         self._regex = compile_regex("|".join(map(_word_pattern, longest_first)))
         self._window = 2 * len(longest_first[0])
 
-    def __call__(self, text: str) -> Iterator[Span]:
+    def __call__(self, text: str) -> Iterator[Place]:
         # RE2 counts "_" as a letter, but Markdown puts it round a word for emphasis.
         text = text.replace("_", " ")
         for match in self._regex.finditer(text):
@@ -63,7 +63,7 @@ class _WordList:
             else:
                 yield start, end
 
-    def _overlapped(self, text: str, start: int, end: int) -> Iterator[Span]:
+    def _overlapped(self, text: str, start: int, end: int) -> Iterator[Place]:
         """A match that is no whole word may have hidden a shorter or later one that is."""
         for offset in range(start, end):
             if is_inside_word(text, offset):

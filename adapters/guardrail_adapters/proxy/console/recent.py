@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from guardrail.audit.config import AuditConfig
 from guardrail.audit.files import rotated_files
 from guardrail.audit.log import AuditLog
+from guardrail.config.audit import AuditConfig
 
 _COUNTED, _LISTED = 1_000, 25
 _SHOWN = ("time", "id", "stage", "action", "status", "route", "score", "rules", "shadow", "timings")

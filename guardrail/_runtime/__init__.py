@@ -1,0 +1,1 @@
+"""Threads, futures and forks. Nothing here knows about checks."""

@@ -1,0 +1,37 @@
+"""An event loop on a thread of its own."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+
+from guardrail._runtime.forks import Owner
+
+
+class LoopThread:
+    def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
+        self.loop, self._owner, self._clean_up = asyncio.new_event_loop(), Owner(), clean_up
+        self._thread = threading.Thread(target=self._serve, name="guardrail-judges", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_inherited(self) -> bool:
+        """True in a forked child, where the thread does not exist."""
+        return self._owner.is_inherited
+
+    def stop(self) -> None:
+        if not self.is_inherited:
+            self.loop.call_soon_threadsafe(self.loop.stop)
+            if self._thread is not threading.current_thread():
+                self._thread.join(timeout=5)
+
+    def _serve(self) -> None:
+        self.loop.run_forever()
+        self.loop.run_until_complete(self._shut_down())
+        self.loop.close()
+
+    async def _shut_down(self) -> None:
+        unfinished = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in unfinished:
+            task.cancel()
+        await asyncio.gather(*unfinished, return_exceptions=True)
+        await self._clean_up()

@@ -1,0 +1,27 @@
+"""The threads that a process shares for work too long for an event loop."""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from guardrail._runtime.steps import finished
+
+T = TypeVar("T")
+
+MOST_THREADS = 4
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    """On one of `MOST_THREADS` that the process shares. More work waits its turn."""
+    try:
+        return _pool(os.getpid()).submit(work)
+    except RuntimeError:  # the interpreter is ending
+        return finished(work())
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(MOST_THREADS, "guardrail-rules")

@@ -1,0 +1,1 @@
+"""One check: the rules, the encoder, the judges and the decision."""

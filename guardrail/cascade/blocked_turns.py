@@ -1,0 +1,83 @@
+"""Remembering blocked turns, so that a client which sends one again as history can go on.
+
+Only digests are kept. Each covers the API key and the message before, so that the same words
+in another conversation are left alone.
+"""
+
+import hashlib
+from functools import cached_property
+
+from guardrail._runtime.steps import Steps, wait_for
+from guardrail.cascade.routing import is_suspicious
+from guardrail.cascade.state import CheckState
+from guardrail.conversation.exchange import Exchange
+from guardrail.conversation.parts import Part
+from guardrail.decision import Decision
+from guardrail.storage.counters.ledger import Ledger
+from guardrail_policies.evidence import Finding
+from guardrail_policies.schema import BLOCKED_TURN_RULE
+
+
+class BlockedTurns:
+    """For one request, as the client wrote it."""
+
+    def __init__(self, ledger: Ledger, request: Exchange, key: str | None) -> None:
+        self._ledger, self._request, self._key = ledger, request, key
+        spoken = (i for i, m in enumerate(request.messages) if m.parts and m.role != "system")
+        self._last = max(spoken, default=0)
+        self._marked: set[str] = set()
+
+    @cached_property
+    def _texts(self) -> list[tuple[int, Part, str]]:
+        return _digests(self._request, self._key)
+
+    def earlier(self) -> Steps[list[Finding]]:
+        """The last message is never removed: sent again, it is judged again."""
+        if not self._ledger.may_hold_marks or not self._texts:
+            return []
+        self._marked = yield from wait_for(self._ledger.marked([n for *_, n in self._texts]))
+        return [
+            Finding(rule=BLOCKED_TURN_RULE, part=p.name, start=0, end=len(p.text), in_history=True)
+            for index, p, name in self._texts
+            if index < self._last and name in self._marked
+        ]
+
+    def learn(self, state: CheckState, decision: Decision) -> Steps[None]:
+        """Mark what was blocked. What was once blocked and has now passed is let be."""
+        if decision.status != "ok" or not (decision.blocked or self._marked):
+            return
+        if decision.blocked:
+            blamed, first = _at_fault(state, decision), self._request.first_new
+            names = [n for index, part, n in self._texts if index >= first and part.name in blamed]
+        else:
+            names = [n for index, _, n in self._texts if index == self._last and n in self._marked]
+        if names:
+            yield from wait_for(self._ledger.mark(names, decision.blocked))
+
+
+def _at_fault(state: CheckState, decision: Decision) -> set[str]:
+    readings = zip(state.judged, state.readings, strict=False)
+    return (
+        {f.part for f in state.findings if f.rule in decision.rules and not f.in_history}
+        or {part.name for part, reading in readings if is_suspicious(reading)}
+        or {part.name for part in state.judged[-1:]}
+    )
+
+
+def _digests(exchange: Exchange, key: str | None) -> list[tuple[int, Part, str]]:
+    digests = []
+    for index, message in enumerate(exchange.messages):
+        if message.role in ("user", "tool"):
+            before = exchange.messages[index - 1] if index else None
+            # A system prompt often changes from turn to turn.
+            context = _hashed(before.text() if before and before.role != "system" else "")
+            digests += [
+                (index, part, f"blocked:{_hashed(f'{key}:{context}:{part.text}')}")
+                for part in message.parts
+                if part.editable and part.text and not part.rules_only
+            ]
+    return digests
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]

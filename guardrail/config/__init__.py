@@ -1,0 +1,1 @@
+"""What guardrail.yaml may say."""

@@ -1,0 +1,1 @@
+"""Reading a conversation into parts, and writing edits back into it."""

@@ -1,0 +1,185 @@
+"""A conversation, divided into what is judged, what is new and what is history."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from guardrail.conversation.messages import Message, read_message
+from guardrail.conversation.parts import Part
+from guardrail.conversation.subject import Subject
+from guardrail.errors import InputError, InputTooLargeError
+from guardrail_policies.evidence import Signal
+
+Messages = Sequence[Mapping[str, Any]]
+
+MAX_CHARACTERS = 4_000_000
+MAX_MESSAGES = 20_000
+MAX_VALUES = 500_000
+MAX_DEPTH = 64
+# The encoder keeps only the ends of a request that is context, so more is never tokenised.
+_CONTEXT_EDGE = 1_500
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    request: str
+    earlier_requests: str
+    multi_turn: bool
+    """The user has spoken again after an answer. A tool loop alone is one turn."""
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    messages: list[Message]
+    first_new: int
+    """Where the messages since the previous assistant turn start."""
+    is_response: bool
+    context: Context
+    characters: int
+    known_names: frozenset[str] = frozenset()
+    """The names of tools in the history."""
+    stream: str = ""
+    """Names the stream that the response is from, if it is from one."""
+
+    @classmethod
+    def read(cls, raw: object) -> "Exchange":
+        if not isinstance(raw, list | tuple):
+            raise InputError(f"messages must be a list of messages, not {type(raw).__name__}")
+        if not raw:
+            raise InputError("messages is empty, so there is nothing to check")
+        plain = [as_mapping(message) for message in raw]
+        refuse_unwieldy(plain, "messages")
+        messages = [read_message(message, ("messages", i)) for i, message in enumerate(plain)]
+        return cls.of(messages, is_response=messages[-1].role == "assistant")
+
+    @classmethod
+    def of(cls, messages: list[Message], is_response: bool, continued: bool = False) -> "Exchange":
+        """`continued` says that there are earlier turns, which only the upstream holds."""
+        if len(messages) > MAX_MESSAGES:
+            raise InputTooLargeError(
+                f"{len(messages):,} messages is past the limit of {MAX_MESSAGES:,}"
+            )
+        before_last = range(len(messages) - 1)
+        first_new = max((i + 1 for i in before_last if messages[i].role == "assistant"), default=0)
+        *earlier, request = _requests(messages) or [""]
+        context = Context(_ends(request), _ends("\n".join(earlier)), continued or bool(earlier))
+        names = _names(part for message in messages[:first_new] for part in message.parts)
+        return cls(messages, first_new, is_response, context, _count(messages), names)
+
+    def answered_by(self, answer: Message, with_history: bool = True) -> "Exchange":
+        """This request, already checked, with its response. Only the response is new."""
+        history = self.messages if with_history else []
+        size = _count([answer])
+        return Exchange(
+            [*history, answer], len(history), True, self.context, size, self.known_names
+        )
+
+    def scanned(self) -> Iterator[tuple[Part, bool]]:
+        """What the rules read, and whether it is history. Only a request carries history on."""
+        for index in range(self.first_new if self.is_response else 0, len(self.messages)):
+            for part in self.messages[index].parts:
+                old = index < self.first_new
+                if not (part.is_name and (old or self._repeats_names(part))):
+                    yield part, old
+
+    def _repeats_names(self, part: Part) -> bool:
+        """A name cannot be edited and history cannot block, so an old name stays, also repeated."""
+        return part.tool is None and _names([part]) <= self.known_names
+
+    def tool_calls(self) -> tuple[str, ...]:
+        """The parts of new calls that the client is to run."""
+        new = (part for message in self.messages[self.first_new :] for part in message.parts)
+        return tuple(part.name for part in new if part.stage == "tool_call" and not part.is_name)
+
+    def judged(self) -> list[Part]:
+        """What the models rate: a response, or all that is new in a request."""
+        new = [] if self.is_response else self.messages[self.first_new : -1]
+        messages = [message for message in new if message.role != "system"] + self.messages[-1:]
+        return [part for message in messages for part in _prose(message)]
+
+    def subject(self, part: Part, signals: tuple[Signal, ...] = ()) -> Subject:
+        subject = _subject(part, self.context.request, self.context.earlier_requests)
+        return replace(subject, signals=signals, stream=self.stream)
+
+    def earlier_turns(self) -> list[Subject]:
+        """Every other turn, each answer with the request before it."""
+        subjects: list[Subject] = []
+        request = ""
+        for message in self.messages[: -1 if self.is_response else self.first_new]:
+            if message.role != "system":
+                subjects += [_subject(part, request) for part in _prose(message)]
+                request = _ends(_request_text(message)) or request
+        return subjects
+
+
+def as_mapping(message: Any) -> Any:
+    """Accept an SDK's message object, which callers append to their history as it is."""
+    if not hasattr(message, "model_dump"):
+        return message
+    return {"content": None, **message.model_dump(exclude_none=True)}
+
+
+def refuse_unwieldy(document: object, name: str, most_values: int = MAX_VALUES) -> None:
+    """Refuse what is nested too deeply or has too many values, before anything walks it."""
+    level, values = [document], 0
+    for _ in range(MAX_DEPTH + 1):
+        inner: list[object] = []
+        for value in level:
+            if isinstance(value, str | int | float | None):
+                continue
+            if isinstance(value, list | tuple):
+                inner += value
+            elif isinstance(value, dict | Mapping):
+                inner += value.values()
+            if values + len(inner) > most_values:
+                raise InputTooLargeError(f"{name} is past the limit of {most_values:,} values")
+        if not inner:
+            return
+        level, values = inner, values + len(inner)
+    raise InputTooLargeError(f"{name} is nested past the limit of {MAX_DEPTH} levels")
+
+
+def _count(messages: list[Message]) -> int:
+    characters = sum(len(part.text) for message in messages for part in message.parts)
+    if characters > MAX_CHARACTERS:
+        raise InputTooLargeError(
+            f"{characters:,} characters of text is past the limit of {MAX_CHARACTERS:,}"
+        )
+    return characters
+
+
+def _names(parts: Iterable[Part]) -> frozenset[str]:
+    return frozenset(own.raw for part in parts if part.is_name for own in part.fields if own.path)
+
+
+def _requests(messages: list[Message]) -> list[str]:
+    turns: list[list[str]] = [[]]
+    for message in messages:
+        if message.role == "assistant" and turns[-1]:
+            turns.append([])
+        elif text := _request_text(message):
+            turns[-1].append(text)
+    return ["\n".join(turn) for turn in turns if turn]
+
+
+def _prose(message: Message) -> list[Part]:
+    return [part for part in message.parts if not part.rules_only and part.text.strip()]
+
+
+def _request_text(message: Message) -> str:
+    if message.role != "user":
+        return ""
+    return "\n".join(part.text for part in _prose(message) if part.stage == "request")
+
+
+def _subject(part: Part, request: str, earlier_requests: str = "") -> Subject:
+    if part.stage in ("request", "system"):
+        return Subject(part.text, is_request=True)
+    is_tool_result = part.stage in ("tool_result", "hosted_result")
+    return Subject(part.text, request, earlier_requests, is_tool_result=is_tool_result)
+
+
+def _ends(text: str) -> str:
+    if len(text) <= 2 * _CONTEXT_EDGE:
+        return text
+    return text[:_CONTEXT_EDGE] + text[-_CONTEXT_EDGE:]

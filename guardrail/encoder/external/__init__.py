@@ -1,0 +1,1 @@
+"""Classifiers that are not in one of our model folders."""

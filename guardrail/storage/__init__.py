@@ -1,0 +1,1 @@
+"""What processes share: counters and verdicts, in memory, SQLite or Redis."""

@@ -1,0 +1,1 @@
+"""Reading policies and their test cases from files."""

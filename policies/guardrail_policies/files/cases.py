@@ -1,0 +1,51 @@
+"""Example cases, kept beside a policy in NAME.tests.yaml."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, model_validator
+
+from guardrail_policies.conditions import OneOrMore
+from guardrail_policies.errors import ConfigError
+from guardrail_policies.evidence import Action, Record
+from guardrail_policies.files.documents import Document
+from guardrail_policies.schema import Name
+
+
+class Case(Record):
+    name: str = Field(min_length=1)
+    prompt: str | None = None
+    response: str | None = None
+    messages: list[dict[str, Any]] | None = Field(default=None, min_length=1)
+    action: Action
+    rules: OneOrMore[Name] | None = None
+    """Exactly the rules that decide."""
+    delivered: str | None = None
+
+    @model_validator(mode="after")
+    def _has_text(self) -> "Case":
+        if (self.messages is None) == (self.prompt is None and self.response is None):
+            raise ValueError("give either messages, or a prompt, a response or both")
+        return self
+
+    def conversation(self) -> list[dict[str, Any]]:
+        turns = (("user", self.prompt), ("assistant", self.response))
+        return self.messages or [{"role": r, "content": t} for r, t in turns if t is not None]
+
+
+class CaseFile(Record):
+    version: Literal[1] = 1
+    cases: tuple[Case, ...] = Field(min_length=1)
+
+
+def cases_beside(policy: Path) -> Path:
+    return policy.with_name(f"{policy.stem}.tests.yaml")
+
+
+def load_cases(path: Path) -> list[tuple[str, Case]]:
+    """Each case with its place in the file."""
+    if not path.exists():
+        raise ConfigError(f"{path}: no such file; write the cases there, or name them with --cases")
+    document = Document(path)
+    cases = document.validate(CaseFile).cases
+    return [(document.place(["cases", index]), case) for index, case in enumerate(cases)]
