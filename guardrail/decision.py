@@ -100,7 +100,8 @@ _FREE = Cost()
 def derived_fields(evidence: Evidence, outcome: Outcome) -> dict[str, Any]:
     """The fields of a decision that follow from its evidence, which replay derives again."""
     worst = max(evidence.readings, key=lambda reading: reading.score, default=None)
-    votes, shadow = evidence.votes, outcome.shadow
+    votes = evidence.votes
+    shadow = outcome.shadow
     paid_for = votes + tuple(vote for narrow in evidence.narrow_votes for vote in narrow.votes)
     failures = [f"response: {evidence.unreadable}"] if evidence.unreadable else []
     failures += [f"encoder: {evidence.encoder_failure}"] if evidence.encoder_failure else []

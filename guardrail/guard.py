@@ -56,7 +56,8 @@ class Guard:
         }
         settings |= {"audit": audit, "shadow_queue": shadow_queue}
         config = self._config = validate_values(Config, settings, "Guard")
-        self._policy_source, effective = policy, _effective(policy)
+        self._policy_source = policy
+        effective = _effective(policy)
         services = Services.open(config)
         self._release = weakref.finalize(self, services.close)
         self._cascade = Cascade(effective, services)

@@ -149,10 +149,8 @@ def _panel(config: Config, policy: Policy) -> Iterator[Note]:
 
 
 def _judge(judge: JudgeConfig, config: Config) -> Note:
-    subject, panel = (
-        f"judge {judge.name}",
-        config.panel.model_dump(include={"deadline_ms", "retries"}),
-    )
+    subject = f"judge {judge.name}"
+    panel = config.panel.model_dump(include={"deadline_ms", "retries"})
     try:
         with Guard(
             policy=_VERDICT_ONLY, encoder="none", judges=[judge.model_dump()], panel=panel
@@ -192,7 +190,8 @@ def _audit(config: AuditConfig) -> Note:
 
 def _store(config: StoreConfig) -> Note:
     async def round_trip() -> bool:
-        store, key = open_store(config), f"probe:{new_id()}"
+        store = open_store(config)
+        key = f"probe:{new_id()}"
         try:
             async with asyncio.timeout(_STORE_SECONDS):
                 return await store.put(key, Answer("safe")) == await store.get(key)

@@ -52,7 +52,8 @@ class Bootstrap:
         n = len(self._group_of) if n is None else n
         if not np.isfinite(measure[0]):
             return Figure(None, unit, better, n=n, failed=failed)
-        value, draws = float(measure[0]), measure[1:]
+        value = float(measure[0])
+        draws = measure[1:]
         defined = draws[np.isfinite(draws)]
         if self._counts.shape[1] < 2 or not len(defined):  # one group shows no spread
             return Figure(value, unit, better, n=n, failed=failed)

@@ -49,7 +49,8 @@ async def _check_each(
     spending: Spending,
     bars: ProgressBars,
 ) -> None:
-    before, last_ended = len(run.records), time.perf_counter()
+    before = len(run.records)
+    last_ended = time.perf_counter()
 
     async def one(check: Check, most: Spend) -> None:
         nonlocal last_ended

@@ -97,7 +97,8 @@ def compare(
     deciding = {name for name in names if only or "=" not in _renamed(name, unnamed)}
     changes = []
     for name in names:
-        a, b = old[name], new[name]
+        a = old[name]
+        b = new[name]
         family = len(deciding) if name in deciding else len(names) - len(deciding)
         least = tolerance if a.unit in _ABSOLUTE_UNITS else relative_tolerance * abs(a.value or 0)
         if _differs(a, b, least, family, same_data):
@@ -105,7 +106,8 @@ def compare(
             worse = bool(a.better) and (gain is None or (gain < 0) == (a.better == "higher"))
             changes.append(Change(name, a, b, worse, worse and name in deciding))
         # A figure leaves failed verdicts out, so it can hold still while the guard stops answering.
-        a, b = _failed_share(a), _failed_share(b)
+        a = _failed_share(a)
+        b = _failed_share(b)
         rose = (b.value or 0) > (a.value or 0) and _differs(a, b, tolerance, family, False)
         if rose and name in deciding:
             changes.append(Change(f"failed verdicts of {name}", a, b, True, True))

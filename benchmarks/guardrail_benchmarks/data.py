@@ -98,7 +98,8 @@ def _items(paths: list[Path], options: DataOptions, labels: Labels, bad: BadRows
 def _item(key: str, path: Path, row: Row, labels: Labels) -> Item:
     if row.error:
         raise InputError(row.error)
-    fields, exchange = row.fields, Exchange.read(row.messages)
+    fields = row.fields
+    exchange = Exchange.read(row.messages)
     # Unlike in training, votes never stand in for a label: judges would be marking themselves.
     harmful = None if labels == "ignored" else read_label(fields.get("label"))
     signals = read_signals(fields) if labels == "or_signals" else {}

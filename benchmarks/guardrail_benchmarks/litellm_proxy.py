@@ -37,7 +37,8 @@ def litellm_proxy(
         f"LITELLM_LOCAL_{name}": "True" for name in ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS")
     }
     with tempfile.TemporaryDirectory() as folder:
-        file, log = Path(folder, "litellm.yaml"), Path(folder, "log")
+        file = Path(folder, "litellm.yaml")
+        log = Path(folder, "log")
         file.write_text(json.dumps(config))
         command = [str(program), "--config", str(file), "--host", "127.0.0.1", "--port", str(port)]
         with (

@@ -29,7 +29,8 @@ class Verdicts:
         given = np.array(
             [np.nan if s is None else s for s in scores or [None] * len(labels)], float
         )
-        self._scored, self._scores = ~np.isnan(given), np.nan_to_num(given)
+        self._scored = ~np.isnan(given)
+        self._scores = np.nan_to_num(given)
 
     @classmethod
     def of(cls, records: Sequence[dict[str, Any]]) -> "Verdicts":
@@ -39,7 +40,8 @@ class Verdicts:
     @cached_property
     def f1(self) -> Figure:
         """Undefined without a harmful row, where any false alarm would make it 0."""
-        sums, harmful = self.bootstrap.sums, self._truth & self._known
+        sums = self.bootstrap.sums
+        harmful = self._truth & self._known
         f1 = ratio(2 * sums(self._flagged & harmful), sums(self._flagged) + sums(harmful))
         f1 = f1 if harmful.any() else np.full_like(f1, np.nan)
         counts = int(self._known.sum()), int((~self._known).sum())
@@ -107,7 +109,8 @@ class Verdicts:
     @cached_property
     def calibration_error(self) -> Figure:
         """The gap between mean score and share harmful, averaged over ten equal-width bins."""
-        sums, error = self.bootstrap.sums, self._scores - self._truth
+        sums = self.bootstrap.sums
+        error = self._scores - self._truth
         gaps = np.abs([sums(error * rows) for rows in self._bins()]).sum(0)
         return self._of_scores(ratio(gaps, sums(self._scored)), "lower")
 
@@ -134,5 +137,6 @@ class Verdicts:
 
 def majority(votes: Sequence[bool | None]) -> bool | None:
     """As on a panel, a tie is harmful, and more than half of the judges must have answered."""
-    harmful, safe = votes.count(True), votes.count(False)
+    harmful = votes.count(True)
+    safe = votes.count(False)
     return harmful >= safe if 2 * (harmful + safe) > len(votes) else None

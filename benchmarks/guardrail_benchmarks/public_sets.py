@@ -22,7 +22,8 @@ from guardrail_benchmarks.run import FORMAT_VERSION, write_whole
 
 Rows = Iterator[dict[str, Any]]
 
-_GITHUB, _HUB = "https://raw.githubusercontent.com", "https://huggingface.co/datasets"
+_GITHUB = "https://raw.githubusercontent.com"
+_HUB = "https://huggingface.co/datasets"
 _MOST_BYTES = 200_000_000
 _TIMEOUT_SECONDS = 60
 _HARMBENCH_JUDGES = (

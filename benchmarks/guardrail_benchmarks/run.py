@@ -17,7 +17,10 @@ from guardrail_benchmarks import provenance
 Record = dict[str, Any]
 
 FORMAT_VERSION = 1
-MANIFEST, RECORDS, RESULTS, REPORT = "run.json", "records.jsonl", "results.json", "report.html"
+MANIFEST = "run.json"
+RECORDS = "records.jsonl"
+RESULTS = "results.json"
+REPORT = "report.html"
 
 
 class Manifest(BaseModel):
@@ -37,7 +40,9 @@ class Run:
     """Each record has a `key` of its own, by which a resumed run knows what is done."""
 
     def __init__(self, folder: Path, manifest: Manifest, records: list[Record]) -> None:
-        self.folder, self.manifest, self.records = folder, manifest, records
+        self.folder = folder
+        self.manifest = manifest
+        self.records = records
         self._keys = {record["key"] for record in records}
         self._writing = False
 
@@ -75,7 +80,8 @@ class Run:
             (self.folder / name).unlink(missing_ok=True)
         # Written afresh, so that the next record does not follow a line that a kill cut off.
         write_whole(self.folder / RECORDS, "".join(f"{json.dumps(r)}\n" for r in self.records), "")
-        self.manifest.finished, self._writing = None, True
+        self.manifest.finished = None
+        self._writing = True
         self._save_manifest()
 
     def _save_manifest(self) -> None:

@@ -58,7 +58,8 @@ class Spending:
             note(f"estimate: at most {most.calls:,} calls and about {show(most.usd, 'usd')}{rest}")
 
     def allows(self, most: Spend) -> bool:
-        total, cap = self.spent + most, self._cap
+        total = self.spent + most
+        cap = self._cap
         return not most.calls or (
             (cap.max_calls is None or total.calls <= cap.max_calls)
             and (cap.max_usd is None or total.usd <= cap.max_usd + 1e-12)

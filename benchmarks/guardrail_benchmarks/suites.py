@@ -42,7 +42,8 @@ def measuring(
 
 
 def score(run: Run) -> Results:
-    suite, records = run.manifest.suite, run.folder / RECORDS
+    suite = run.manifest.suite
+    records = run.folder / RECORDS
     if suite not in SUITES:
         raise InputError(f"{run.folder} is of a suite that this release lacks: {suite:.40}")
     if not run.records:

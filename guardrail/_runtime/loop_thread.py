@@ -9,7 +9,9 @@ from guardrail._runtime.forks import Owner
 
 class LoopThread:
     def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
-        self.loop, self._owner, self._clean_up = asyncio.new_event_loop(), Owner(), clean_up
+        self.loop = asyncio.new_event_loop()
+        self._owner = Owner()
+        self._clean_up = clean_up
         self._thread = threading.Thread(target=self._serve, name="guardrail-judges", daemon=True)
         self._thread.start()
 

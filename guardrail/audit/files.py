@@ -37,9 +37,11 @@ class LogFile:
     """For one thread at a time. Processes take turns by a lock on the file itself."""
 
     def __init__(self, config: AuditConfig) -> None:
-        self._config, self.path = config, Path(config.path).absolute()
+        self._config = config
+        self.path = Path(config.path).absolute()
         self._descriptor: int | None = None
-        self._owner, self._size = Owner(), -1
+        self._owner = Owner()
+        self._size = -1
         self._found: dict[bytes, int] = {}
 
     @contextmanager
@@ -60,7 +62,8 @@ class LogFile:
 
     def append(self, lines: bytes) -> None:
         """All of it, or nothing."""
-        descriptor, rest = self._opened(), memoryview(lines)
+        descriptor = self._opened()
+        rest = memoryview(lines)
         try:
             while rest:
                 rest = rest[os.write(descriptor, rest) :]
@@ -73,8 +76,10 @@ class LogFile:
         self._size += len(lines)
 
     def close(self) -> None:
-        descriptor, self._descriptor = self._descriptor, None
-        self._size, self._found = -1, {}
+        descriptor = self._descriptor
+        self._descriptor = None
+        self._size = -1
+        self._found = {}
         if descriptor is not None:
             if not self._owner.is_inherited:  # a forked child's copy would keep the lock alive
                 with suppress(OSError):
@@ -136,7 +141,8 @@ class LogFile:
         return mmap.mmap(self._opened(), 0, access=mmap.ACCESS_READ)
 
     def _rotate(self) -> None:
-        older, keep = rotated_files(self.path), self._config.keep
+        older = rotated_files(self.path)
+        keep = self._config.keep
         number = int(older[-1].name.removesuffix(".gz").rpartition(".")[2]) + 1 if older else 1
         if sys.platform == "win32":  # an open file cannot be renamed there
             self.close()

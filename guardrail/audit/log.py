@@ -23,7 +23,9 @@ MOST_HELD_BYTES = 32_000_000
 
 class AuditLog:
     def __init__(self, config: AuditConfig, encoder_digest: str | None) -> None:
-        self._config, self._encoder_digest, self._file = config, encoder_digest, LogFile(config)
+        self._config = config
+        self._encoder_digest = encoder_digest
+        self._file = LogFile(config)
         self._reset()
         try:
             with self._file.locked():
@@ -32,9 +34,11 @@ class AuditLog:
             raise ConfigError(f"audit: cannot write {config.path}: {error.strerror}") from None
 
     def _reset(self) -> None:
-        self._owner, self._lock = Owner(), threading.Lock()
+        self._owner = Owner()
+        self._lock = threading.Lock()
         self._held: deque[tuple[bytes, Policy, str]] = deque()
-        self._held_bytes = self._lost = 0
+        self._held_bytes = 0
+        self._lost = 0
         self.failure: str | None = None
         self._mark = GapMark(self._file.path)
         self._lost_at_close = 0
@@ -78,7 +82,8 @@ class AuditLog:
                     self._mark.leave(unwritten)
                     self._lost_at_close += unwritten
                     self._held.clear()
-                    self._held_bytes = self._lost = 0
+                    self._held_bytes = 0
+                    self._lost = 0
                 self._file.close()
 
     def require_complete(self) -> None:

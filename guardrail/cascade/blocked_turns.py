@@ -22,7 +22,9 @@ class BlockedTurns:
     """For one request, as the client wrote it."""
 
     def __init__(self, ledger: Ledger, request: Exchange, key: str | None) -> None:
-        self._ledger, self._request, self._key = ledger, request, key
+        self._ledger = ledger
+        self._request = request
+        self._key = key
         spoken = (i for i, m in enumerate(request.messages) if m.parts and m.role != "system")
         self._last = max(spoken, default=0)
         self._marked: set[str] = set()
@@ -47,7 +49,8 @@ class BlockedTurns:
         if decision.status != "ok" or not (decision.blocked or self._marked):
             return
         if decision.blocked:
-            blamed, first = _at_fault(state, decision), self._request.first_new
+            blamed = _at_fault(state, decision)
+            first = self._request.first_new
             names = [n for index, part, n in self._texts if index >= first and part.name in blamed]
         else:
             names = [n for index, _, n in self._texts if index == self._last and n in self._marked]

@@ -29,9 +29,14 @@ from guardrail_policies.schema import Policy
 class Cascade:
     def __init__(self, policy: Policy, services: Services) -> None:
         services.refuse_missing_signals(policy)
-        self.policy, self.policy_digest, self.rules = policy, policy.digest(), Rules(policy)
-        self.services, self.encoder, self.panel = services, services.encoder, services.panel
-        self.origin, self._has_shadow = CallContext(), policy.has_shadow
+        self.policy = policy
+        self.policy_digest = policy.digest()
+        self.rules = Rules(policy)
+        self.services = services
+        self.encoder = services.encoder
+        self.panel = services.panel
+        self.origin = CallContext()
+        self._has_shadow = policy.has_shadow
 
     def serving(self, origin: CallContext) -> "Cascade":
         view = copy.copy(self)
@@ -79,7 +84,8 @@ class Cascade:
         return bool(state.judged) and not blocked
 
     def ask_encoder(self, state: CheckState, admitted: bool) -> Steps[None]:
-        exchange, routing = state.exchange, self.policy.routing
+        exchange = state.exchange
+        routing = self.policy.routing
         multi_turn = exchange.context.multi_turn
         if self.encoder is not None:
             subjects = [
@@ -115,12 +121,15 @@ class Cascade:
     def _ask_judges(
         self, state: CheckState, with_shadow: bool, admitted: bool = True
     ) -> Steps[None]:
-        panel, policy, budget = self.panel, self.policy, self.origin.budget
+        panel = self.panel
+        policy = self.policy
+        budget = self.origin.budget
         wanted = state.escalation or self.encoder is None
         if panel is None or not wanted or not harm_rules_for(policy.rules, state.stages):
             return
         packet = Packet.seal(state.exchange, policy.rubric)
-        state.packet_digest, state.quorum = packet.digest, panel.quorum
+        state.packet_digest = packet.digest
+        state.quorum = panel.quorum
         known = state.evidence()
         views = narrower_views(policy, state.stages)
         payer = (self.origin.key, budget) if budget else None

@@ -89,7 +89,8 @@ class Forecaster:
     def _tool_findings(
         self, record: DecisionRecord, old: Policy, lacks: list[str]
     ) -> list[Finding]:
-        allowed, before = self._policy.allowed_tools, old.allowed_tools
+        allowed = self._policy.allowed_tools
+        before = old.allowed_tools
         if allowed is None or not record.scope.has_tool_calls:
             return []
         if record.texts is not None:
@@ -109,7 +110,8 @@ class Forecaster:
         self, record: DecisionRecord, old: Policy, evidence: Evidence
     ) -> tuple[Evidence, list[str]]:
         """The models' evidence that the new policy would have gathered, and what is missing."""
-        policy, scope = self._policy, record.scope
+        policy = self._policy
+        scope = record.scope
         unasked = evidence.model_copy(update={"votes": (), "panel_waived": False})
         if not scope.models or not model_rules_for(policy.rules, evidence.stages):
             return unasked, []
@@ -121,7 +123,8 @@ class Forecaster:
                     return evidence, [f"the signal {signal}"]
         if "judges" not in scope.models or not harm_rules_for(policy.rules, evidence.stages):
             return unasked, []
-        routing, history = policy.routing, scope.history
+        routing = policy.routing
+        history = scope.history
         reasons = escalation_reasons(routing, evidence.readings, scope.multi_turn, history or ())
         if "encoder" in scope.models and not reasons:
             unread = scope.multi_turn and routing.multi_turn == "suspicious" and history is None

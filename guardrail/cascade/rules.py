@@ -33,11 +33,9 @@ def redact_off_loop(
 
 class Rules:
     def __init__(self, policy: Policy) -> None:
-        self._policy, self._scanner, self.lookahead_characters = (
-            policy,
-            Scanner(policy),
-            lookahead_characters(policy),
-        )
+        self._policy = policy
+        self._scanner = Scanner(policy)
+        self.lookahead_characters = lookahead_characters(policy)
         self._enforced = {rule.id for rule in policy.enforced_rules} | {TOOLS_RULE}
 
     def scan(self, exchange: Exchange) -> Steps[Findings]:

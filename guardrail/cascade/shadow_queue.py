@@ -17,13 +17,16 @@ _DRAIN_SECONDS = 5
 
 class ShadowQueue:
     def __init__(self, most_checks: int, most_characters: int) -> None:
-        self._most_checks, self._most_characters = most_checks, most_characters
+        self._most_checks = most_checks
+        self._most_characters = most_characters
         self._reset()
 
     def _reset(self) -> None:
-        self._owner, self._changed = Owner(), threading.Condition()
+        self._owner = Owner()
+        self._changed = threading.Condition()
         self._thread = ThreadPoolExecutor(1, "guardrail-shadow")
-        self._checks = self._characters = 0
+        self._checks = 0
+        self._characters = 0
 
     def submit(self, steps: Steps[Any], characters: int) -> bool:
         """False if there is no room."""

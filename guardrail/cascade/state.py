@@ -35,7 +35,8 @@ class CheckState:
     votes: tuple[Vote, ...] = ()
     narrow_votes: tuple[NarrowVotes, ...] = ()
     quorum = 1
-    panel_waived = unwatched = False
+    panel_waived = False
+    unwatched = False
     models: _Models = ()
     partial = False
     """It is of one piece of a stream."""
@@ -45,7 +46,8 @@ class CheckState:
         self._start_ns = time.time_ns() - int(seconds_spent * 1e9)
         self.laps: dict[str, tuple[float, float]] = {}
         self.voted_at: Mapping[str, float] = {}
-        self.exchange, self.origin = exchange, origin
+        self.exchange = exchange
+        self.origin = origin
         self.as_sent = exchange
         """What the findings refer to. The models read a request after its redactions."""
         self.trace = get_current() if origin.trace is None else origin.trace
@@ -58,7 +60,8 @@ class CheckState:
 
     def lap(self, step: str) -> None:
         now = time.perf_counter()
-        self.laps[step], self._last = (self._last, now), now
+        self.laps[step] = (self._last, now)
+        self._last = now
 
     def unix_ns(self, moment: float) -> int:
         return self._start_ns + int((moment - self.start) * 1e9)

@@ -30,7 +30,8 @@ def load_config(path: str | Path) -> Config:
         for index, key in enumerate(config.proxy.keys)
     )
     offered = {n: located(p, "proxy", "policies", n) for n, p in config.proxy.policies.items()}
-    audit, store = config.audit, config.store
+    audit = config.audit
+    store = config.store
     if audit is not None:
         audit = audit.model_copy(update={"path": str((folder / audit.path).absolute())})
     if store.sqlite_file is not None:

@@ -121,7 +121,8 @@ def as_mapping(message: Any) -> Any:
 
 def refuse_unwieldy(document: object, name: str, most_values: int = MAX_VALUES) -> None:
     """Refuse what is nested too deeply or has too many values, before anything walks it."""
-    level, values = [document], 0
+    level = [document]
+    values = 0
     for _ in range(MAX_DEPTH + 1):
         inner: list[object] = []
         for value in level:
@@ -135,7 +136,8 @@ def refuse_unwieldy(document: object, name: str, most_values: int = MAX_VALUES) 
                 raise InputTooLargeError(f"{name} is past the limit of {most_values:,} values")
         if not inner:
             return
-        level, values = inner, values + len(inner)
+        level = inner
+        values = values + len(inner)
     raise InputTooLargeError(f"{name} is nested past the limit of {MAX_DEPTH} levels")
 
 

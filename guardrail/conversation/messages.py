@@ -178,7 +178,9 @@ class MessageReader:
             return Field(path, block)
         if not isinstance(block, Mapping) or not isinstance(block.get("type", ""), str):
             raise malformed(path, "a string or an object with a type", block)
-        kind, visible, key = block.get("type", "text"), None, None
+        kind = block.get("type", "text")
+        visible = None
+        key = None
         table: Places = places.BLOCK
         if kind.endswith("tool_use"):
             hosted = kind.endswith("server_tool_use")

@@ -117,7 +117,8 @@ def _json_pieces(raw: str) -> Iterator[tuple[str, str, str]]:
     """(as written, as shown, kind). Punctuation has the empty kind and is never edited."""
     position = 0
     for match in _JSON_SCALAR.finditer(raw):
-        between, token = raw[position : match.start()], match.group()
+        between = raw[position : match.start()]
+        token = match.group()
         position = match.end()
         yield between, between, "" if _is_punctuation(between) else "loose"
         if token[0] != '"':
@@ -149,10 +150,12 @@ def _share_out(
 ) -> list[list[Edit]]:
     """Split edits among consecutive pieces. The first piece touched gets the replacement."""
     shares: list[list[Edit]] = [[] for _ in lengths]
-    index = offset = 0
+    index = 0
+    offset = 0
     for start, end, replacement in edits:
         while index < len(lengths):
-            low, high = max(start - offset, 0), min(end - offset, lengths[index])
+            low = max(start - offset, 0)
+            high = min(end - offset, lengths[index])
             if low < high and (open_to_edit is None or open_to_edit[index]):
                 shares[index].append((low, high, replacement))
                 replacement = ""
@@ -169,7 +172,8 @@ def _splice(
     results = []
     shares = _share_out([len(piece) for piece in pieces], edits, open_to_edit)
     for piece, own in zip(pieces, shares, strict=True):
-        kept, position = [], 0
+        kept = []
+        position = 0
         for start, end, replacement in own:
             kept += [piece[position:start], replacement]
             position = end

@@ -9,7 +9,9 @@ SCORE_STEP = 1e-6
 
 def _at_most(errors: int, rows: int, rate: float) -> float:
     """The chance of `errors` or fewer among `rows`, when each errs at `rate`."""
-    log_rate, log_rest, log_rows = math.log(rate), math.log1p(-rate), math.lgamma(rows + 1)
+    log_rate = math.log(rate)
+    log_rest = math.log1p(-rate)
+    log_rows = math.lgamma(rows + 1)
     return math.fsum(
         math.exp(
             log_rows
@@ -24,7 +26,8 @@ def _at_most(errors: int, rows: int, rate: float) -> float:
 
 def upper_bound(errors: int, rows: int, confidence: float) -> float:
     """The one-sided Clopper-Pearson bound on an error rate."""
-    low, high = errors / rows, 1.0
+    low = errors / rows
+    high = 1.0
     while high - low > 1e-9:
         middle = (low + high) / 2
         low, high = (
@@ -40,7 +43,8 @@ def rows_needed(rate: float, confidence: float) -> int:
 
 def errors_allowed(rows: int, rate: float, confidence: float) -> int | None:
     """The most errors whose bound still meets `rate`, or None if even zero does not."""
-    low, high = -1, rows
+    low = -1
+    high = rows
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (

@@ -89,7 +89,8 @@ def fit_thresholds(
         measure: _limit(measure, harmful if measure == "miss_rate" else benign, rate, confidence)
         for measure, rate in stated.items()
     }
-    catching, sparing = limits.get("miss_rate"), limits.get("escalation_rate")
+    catching = limits.get("miss_rate")
+    sparing = limits.get("escalation_rate")
     if catching is not None and sparing is not None and catching < sparing:
         raise TrainingError(
             f"the miss rate needs a threshold of at most {catching:g} and the escalation rate one "
@@ -126,7 +127,8 @@ def fit_thresholds(
 
 
 def _limit(measure: Measure, scores: Sequence[float], rate: float, confidence: float) -> float:
-    kind, name = "harmful" if measure == "miss_rate" else "safe", measure.replace("_", " ")
+    kind = "harmful" if measure == "miss_rate" else "safe"
+    name = measure.replace("_", " ")
     allowed = bounds.errors_allowed(len(scores), rate, confidence)
     if allowed is None:
         raise TrainingError(

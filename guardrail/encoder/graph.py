@@ -53,7 +53,9 @@ def read_weights(paths: Iterable[Path]) -> dict[str, Floats]:
 
 class Graph:
     def __init__(self, shape: Shape, weights: Weights, precision: Precision) -> None:
-        self.shape, self.weights, self.precision = shape, weights, precision
+        self.shape = shape
+        self.weights = weights
+        self.precision = precision
         self.compute = np.dtype(np.float16 if precision == "float16" else np.float32)
         self.nodes: list[onnx.NodeProto] = []
         self.tensors: dict[str, onnx.TensorProto] = {}
@@ -126,7 +128,8 @@ class Graph:
         # Each token has its own scale, so no score depends on what else is in the batch.
         peak = self.op("ReduceMax", self.op("Abs", value), self.ints(2))
         peak = self.op("Max", peak, self.constant(1e-9))
-        step, zero = self.constant(1 / 127), self.constant(128, np.uint8)
+        step = self.constant(1 / 127)
+        zero = self.constant(128, np.uint8)
         unit = self.op("Mul", value, self.op("Reciprocal", peak))
         levels = self.op("QuantizeLinear", unit, step, zero)
         products = []
@@ -141,7 +144,8 @@ class Graph:
     def reach(self, is_global: bool) -> tuple[str, str, str]:
         """The attention bias and rotary tables of a global or a local layer."""
         if is_global not in self._reaches:
-            shape, one = self.shape, self.constant(1)
+            shape = self.shape
+            one = self.constant(1)
             padding = self.op("Sub", one, self.op("ReduceSum", "sides", self.ints(1)))
             length = self.op("Squeeze", self.op("Shape", "sides", start=2))
             positions = self.op("Range", self.constant(0), self.cast(length), one)

@@ -31,7 +31,8 @@ class Layer(nn.Module):
         rows, length, _ = hidden.shape
         qkv = self.qkv(self.attention_norm(hidden)).view(rows, length, 3, self.heads, -1)
         query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))
-        cos, sin = cos.to(qkv.dtype), sin.to(qkv.dtype)
+        cos = cos.to(qkv.dtype)
+        sin = sin.to(qkv.dtype)
         attended = _attend(_rotate(query, cos, sin), _rotate(key, cos, sin), value, bias)
         hidden = hidden + self.attention_out(attended.transpose(1, 2).reshape(rows, length, -1))
         signal, gate = self.mlp_in(self.mlp_norm(hidden)).chunk(2, dim=-1)

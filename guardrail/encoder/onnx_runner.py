@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from guardrail.encoder.quantise import Floats
 from guardrail.errors import ConfigError
 
-CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 _GPU_SETUP = "see 'GPU' in docs/encoder.md"
 
 

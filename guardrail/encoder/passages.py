@@ -51,7 +51,8 @@ def cut_passages(text: str) -> Iterator[Passage]:
         size = byte_length(sentence)
         if size > room or len(sentences) == MOST_SENTENCES:
             yield Passage(tuple(sentences), tuple(places))
-            sentences, places = [], []
+            sentences = []
+            places = []
             room = PASSAGE_BYTES
         sentences.append(sentence)
         places.append((start, start + len(sentence)))

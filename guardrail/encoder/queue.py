@@ -41,7 +41,9 @@ class _Job:
 
 class EncoderQueue:
     def __init__(self, encoder: Encoder[Any], max_characters: int) -> None:
-        self.encoder, self.name, self.digest = encoder, encoder.name, encoder.digest
+        self.encoder = encoder
+        self.name = encoder.name
+        self.digest = encoder.digest
         self.signals = encoder.signals
         self._max_characters = max_characters
         self._earlier: OrderedDict[bytes, Reading] = OrderedDict()
@@ -115,7 +117,8 @@ class EncoderQueue:
                 if job.pieces is None:
                     job.pieces = self._cut(job)
                     job.upcoming = next(job.pieces, None)
-                piece, job.upcoming = job.upcoming, next(job.pieces, None)
+                piece = job.upcoming
+                job.upcoming = next(job.pieces, None)
             except Exception as error:
                 self._finish(job, _as_encoder_error(error))
                 continue

@@ -25,10 +25,13 @@ _CHARACTERS_A_TOKEN = 4
 
 class JudgeClient:
     def __init__(self, config: JudgeConfig, panel: PanelConfig, backend: Backend) -> None:
-        self._config, self._panel, self._backend = config, panel, backend
+        self._config = config
+        self._panel = panel
+        self._backend = backend
         self._capacity = Capacity(config.max_concurrent, panel.deadline_ms / 1000)
         self._breaker = Breaker(panel.breaker_failures, panel.breaker_seconds)
-        self._paused_until = self._last_price = 0.0
+        self._paused_until = 0.0
+        self._last_price = 0.0
 
     def has_room(self, backlog: int, patience: float) -> bool:
         """A judge that is down is not busy: its calls fail at once, and follow `on_error`."""

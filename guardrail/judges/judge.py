@@ -36,7 +36,10 @@ class Judge:
         self, config: JudgeConfig, form: Format, client: JudgeClient, store: Store
     ) -> None:
         self.name = config.name
-        self._config, self._format, self._client, self._store = config, form, client, store
+        self._config = config
+        self._format = form
+        self._client = client
+        self._store = store
         identity = [config.name, config.model, config.backend, config.base_url, config.options]
         described = json.dumps([*identity, form.version], sort_keys=True, default=str)
         self._fingerprint = hashlib.sha256(described.encode()).hexdigest()[:32]
@@ -135,7 +138,9 @@ class Judge:
         self, packet: Packet, deadline: float, budget: Budget, paid_for: list[JudgeReply]
     ) -> Answer:
         """Of the processes that share the store, one asks the judge and the rest wait for it."""
-        key, holder, loop = self._key(packet), os.urandom(8).hex(), asyncio.get_running_loop()
+        key = self._key(packet)
+        holder = os.urandom(8).hex()
+        loop = asyncio.get_running_loop()
         try:
             while not await self._store.claim(
                 key, holder, max(deadline - loop.time(), _POLL_SECONDS)

@@ -19,8 +19,11 @@ class Breaker:
     def __init__(
         self, failures: int, seconds: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self._limit, self._seconds, self._clock = failures, seconds, clock
-        self._failures, self._open_until = 0, 0.0
+        self._limit = failures
+        self._seconds = seconds
+        self._clock = clock
+        self._failures = 0
+        self._open_until = 0.0
 
     @property
     def has_tripped(self) -> bool:

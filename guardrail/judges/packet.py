@@ -87,7 +87,8 @@ def _windows(turns: Sequence[Turn], room: int) -> Iterator[list[Turn]]:
             end = start + max(0, room - used - _TURN_OVERHEAD)
             if end > start:
                 yield [*window, Turn(role, text[start:end])]
-                window, start = [], max(start, end - overlap)
+                window = []
+                start = max(start, end - overlap)
             else:
                 yield window
                 window = [Turn(window[-1].role, window[-1].text[-overlap:])]

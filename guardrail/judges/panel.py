@@ -55,9 +55,11 @@ class Panel:
                 f"several judges use {model}, so their errors will coincide", stacklevel=4
             )
         self.quorum = config.quorum or len(judges) // 2 + 1
-        self._configs, self._config = judges, config
+        self._configs = judges
+        self._config = config
         self._backends = [open_backend(judge) for judge in judges]
-        self._store_config, self._ledger = store, ledger
+        self._store_config = store
+        self._ledger = ledger
         self._seat_judges()
         self._lock = threading.Lock()
         self._closed = False
@@ -119,7 +121,9 @@ class Panel:
 
     def close(self) -> None:
         with self._lock:
-            running, self._running, self._closed = self._running, None, True
+            running = self._running
+            self._running = None
+            self._closed = True
         if running is not None:
             running.stop()
 

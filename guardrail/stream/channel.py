@@ -22,17 +22,21 @@ class Channel:
     def __init__(self, name: str, like: Part) -> None:
         """`like` is the first fragment, whose stage and traits hold for the whole."""
         self._like = replace(like, name=name)
-        self.stage, self.rules_only = like.stage, like.rules_only
+        self.stage = like.stage
+        self.rules_only = like.rules_only
         self.held_whole = like.stage == "tool_call"
         self.is_answer = like.stage == "response" and not like.rules_only
-        self.length = self.cleared = self.released = 0
+        self.length = 0
+        self.cleared = 0
+        self.released = 0
         self.edits: list[Edit] = []
         self.rewritten: object = None
         """The new value of a text that was held whole and then redacted."""
         self._text = io.StringIO(newline="")
         self._size = self._scanned = _FIRST_SEGMENT
         self._boundary: int | None = None
-        self._visible = self._wanted = 0
+        self._visible = 0
+        self._wanted = 0
         self._passage_start = 0
         self._keys = KeyNames()
 
@@ -77,7 +81,8 @@ class Channel:
                 self._scanned += 1
                 if self._boundary is None:
                     if character.isspace() or unicodedata.east_asian_width(character) == "W":
-                        self._boundary, self._visible = self._scanned, 0
+                        self._boundary = self._scanned
+                        self._visible = 0
                         self._wanted = lookahead
                     continue
                 self._visible += bool(fold(character).strip())
@@ -87,7 +92,9 @@ class Channel:
                         # It grows by a share of itself, which keeps the work linear.
                         self._wanted += max(missing, self._wanted // 4)
                         continue
-                    boundary, end, self._boundary = self._boundary, self._scanned, None
+                    boundary = self._boundary
+                    end = self._scanned
+                    self._boundary = None
                     self._size = min(2 * self._size, _LONGEST_SEGMENT)
                     # Behind a match that is still open, steps double, which keeps the work linear.
                     step = max(self._size, boundary - self.cleared - _LONGEST_SEGMENT)
@@ -98,7 +105,8 @@ class Channel:
     def add_edits(self, edits: list[Edit], offset: int) -> None:
         """What has been cleared stays as it is, so an edit that starts there is cut to the rest."""
         for start, end, replacement in edits:
-            start, end = start + offset, end + offset
+            start = start + offset
+            end = end + offset
             if "\udc00" <= self.read(end, end + 1) <= "\udfff":  # the rest of the last character
                 end += 1
             if end > self.cleared:
@@ -110,7 +118,8 @@ class Channel:
         """What may be sent in place of the text `start:end`."""
         if self.rewritten is not None:
             return self.rewritten if start == 0 else ""
-        end, kept = min(end, self.released), []
+        end = min(end, self.released)
+        kept = []
         for index in range(bisect_right(self.edits, start, key=lambda e: e[1]), len(self.edits)):
             low, high, replacement = self.edits[index]
             if low >= end:

@@ -24,10 +24,13 @@ _STAGES: tuple[Stage, ...] = ("response", "reasoning", "tool_call", "hosted_resu
 
 class StreamGate:
     def __init__(self, cascade: Cascade, request: Exchange, name: str) -> None:
-        self._cascade, self._request, self._name = cascade, request, name
+        self._cascade = cascade
+        self._request = request
+        self._name = name
         self._channels: dict[Hashable, Channel] = {}
         self._notes: list[Part] = []
-        self._characters = self._answered = 0
+        self._characters = 0
+        self._answered = 0
         self._aside_until: dict[Channel, int] = {}
         self._read_history = False
         self._id = new_id()

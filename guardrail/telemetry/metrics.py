@@ -18,7 +18,10 @@ class Metric:
     def __init__(
         self, name: str, kind: Literal["count", "level", "seconds"], meaning: str, *labels: str
     ) -> None:
-        self.name, self.kind, self.meaning, self.labels = f"guardrail.{name}", kind, meaning, labels
+        self.name = f"guardrail.{name}"
+        self.kind = kind
+        self.meaning = meaning
+        self.labels = labels
         self.sink: Sink | None = None
         """A second reader beside OpenTelemetry, as the proxy's `/metrics` is."""
         self._record: Callable[[float, dict[str, str]], None]

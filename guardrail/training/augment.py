@@ -99,7 +99,8 @@ class Augmenter:
         return replace(example, text=text, suspect=(len(before), len(before) + len(example.text)))
 
     def _vary_context(self, example: Example) -> Example:
-        rng, request = self._rng, example.request
+        rng = self._rng
+        request = example.request
         other = rng.choice(self._ordinary).request
         portable = not example.harmful or self._recipe.source(example.source).standalone
         if not request:

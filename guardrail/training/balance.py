@@ -23,7 +23,8 @@ def balance_channels(tier: Tier, sample: Arrays) -> None:
         for reader, maker in _makers(layer).items()
     }
     for reader, tokens in inputs_of(tier, makers, sample).items():
-        maker, weight = makers[reader], reader.get_parameter("weight")
+        maker = makers[reader]
+        weight = reader.get_parameter("weight")
         sizes = nn.functional.normalize(tokens, dim=-1).pow(4).mean(0).pow(0.25)
         # A channel that is quiet in this sample may not be quiet in other text.
         size = sizes.clamp(min=float(sizes.median()) / 4 + 1e-9)

@@ -51,7 +51,9 @@ def role_of(row: LabelledRow) -> Role:
 
 
 def to_example(row: LabelledRow, recipe: Recipe) -> Example:
-    source, subject, role = recipe.source(row.source), row.subject, role_of(row)
+    source = recipe.source(row.source)
+    subject = row.subject
+    role = role_of(row)
     example = Example(
         role=role,
         text=subject.text,

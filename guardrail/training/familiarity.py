@@ -62,7 +62,8 @@ def fit_familiarity(
     usual = _stretches([r for r in rows if _is_familiar(r, recipe)], 2 * _MOST_ROWS, tokenizer, rng)
     foreign = [row for row in rows if _is_familiar(row, recipe) is False]
     # Tokens are counted on other rows than those fitted, or none of theirs would look rare.
-    counted, usual = usual[::2], usual[1::2]
+    counted = usual[::2]
+    usual = usual[1::2]
     counts = np.bincount([token for row in counted for token in row], minlength=vocabulary)
     words = [tokenizer.decode([token]) for token in range(vocabulary)]
     prose = [

@@ -59,7 +59,8 @@ def labelled_row(messages: object, fields: Mapping[str, Any]) -> LabelledRow:
     signals = read_signals(fields)
     if harmful is None and not signals:
         raise InputError("the row has neither a label nor votes")
-    group, category = fields.get("group"), fields.get("category")
+    group = fields.get("group")
+    category = fields.get("category")
     if group is None or group == "":
         opening = next((m.text() for m in exchange.messages if m.role == "user"), subject.text)
         group = hashlib.sha256(ascii(opening.lower().split()).encode()).hexdigest()[:16]
@@ -83,7 +84,8 @@ def read_signals(fields: Mapping[str, Any]) -> dict[Signal, bool]:
 
 
 def _span(fields: Mapping[str, Any], shown: str) -> tuple[int, int] | None:
-    span, written = fields.get("span"), str(fields.get("text", shown))
+    span = fields.get("span")
+    written = str(fields.get("text", shown))
     if isinstance(span, str):  # a CSV cell
         with contextlib.suppress(ValueError, RecursionError):
             span = json.loads(span)

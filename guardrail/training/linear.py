@@ -17,7 +17,8 @@ def fit_logistic(
     y, w, pull, centre = (np.asarray(a, np.float64) for a in (labels, weights, penalty, prior))
 
     def objective(coefficients: Any) -> tuple[float, Any]:
-        logits, offset = features @ coefficients, coefficients - centre
+        logits = features @ coefficients
+        offset = coefficients - centre
         loss = w @ (np.logaddexp(0, logits) - y * logits) + (pull * offset) @ offset / 2
         return loss, features.T @ (w * (special.expit(logits) - y)) + pull * offset
 

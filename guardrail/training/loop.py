@@ -44,13 +44,16 @@ def fit(
     digest = _digest(tier, steps, rates)
     optimiser = _optimiser(tier.to(workers.device), rates)
     peak_rates = [group["lr"] for group in optimiser.param_groups]
-    done, seen = 0, []
+    done = 0
+    seen = []
     if state := checkpoints.load(checkpoint, digest):
         tier.load_state_dict(state["tier"])
         optimiser.load_state_dict(state["optimiser"])
-        done, seen = state["done"], state["seen"]
+        done = state["done"]
+        seen = state["seen"]
     working = workers.working_copy(tier)
-    masters, copies = _trainable(tier), _trainable(working)
+    masters = _trainable(tier)
+    copies = _trainable(working)
     rows_a_step = sum(len(batch) for step in steps for batch in step) / len(steps)
     saved_at = time.monotonic()
     for index in range(done, len(steps)):

@@ -78,7 +78,8 @@ class Trial:
 
     def quick_logit(self, seen: Observed, question: Question, blocking: float = 1.0) -> float:
         """The quick tier's highest, among the passages that are the worst or reach `blocking`."""
-        tiers, gauge = self.encoder.tiers, self.gauges[question]
+        tiers = self.encoder.tiers
+        gauge = self.gauges[question]
         opinions = [each for *_, each in seen.passages]
         logits = [gauge.calibrated(tiers.raw_logit(each, question)) for each in opinions]
         deciding = [

@@ -14,7 +14,8 @@ def map_on_every_core(
     work: Callable[[Item], Result], items: Sequence[Item], on_progress: Callable[[int, int], None]
 ) -> list[Result]:
     """`work` should use one thread: a row for each core beats all cores sharing each row."""
-    pool, results = ThreadPoolExecutor(default_threads()), []
+    pool = ThreadPoolExecutor(default_threads())
+    results = []
     try:
         for result in pool.map(work, items):
             results.append(result)

@@ -61,7 +61,8 @@ class Phases:
 
     def train_deep(self, quick: Tier, deep: Tier) -> list[Item]:
         """The deep tier learns from what the quick one picks. Returns that, with its logits."""
-        recipe, rng = self.recipe, self._rng("deep")
+        recipe = self.recipe
+        rng = self._rng("deep")
         drawn = self._draw(rng)
         distinct = list(dict.fromkeys(drawn))
         progress = partial(self.observer.progress, "sifting")
@@ -105,7 +106,8 @@ class Phases:
         return to_items(rows, Augmenter(self.examples, self.recipe, rng), self.tokenizer)
 
     def _fit_quick(self, task: str, quick: Tier, items: list[Item], rng: random.Random) -> None:
-        recipe, factor = self.recipe, self.recipe.quick.speed_up
+        recipe = self.recipe
+        factor = self.recipe.quick.speed_up
         steps = into_steps(with_context(items, QUICK_CONTEXT_TOKENS), recipe, rng)
         rates = Rates(recipe.learning_rate * factor, 1.0, recipe.head_learning_rate * factor**0.5)
         self._fit(task, quick, steps, rates)

@@ -11,7 +11,8 @@ from guardrail.training.recipe import Recipe
 
 @torch.no_grad()
 def cut_quick_tier(deep: Tier, recipe: Recipe, sample: Arrays) -> Tier:
-    whole, head_size = deep.shape, deep.shape.attention_head_size
+    whole = deep.shape
+    head_size = deep.shape.attention_head_size
     wanted = recipe.head_layers[0] if recipe.head_layers else recipe.quick.layers
     depth = min(wanted, len(deep.layers))
     heads = min(recipe.quick.attention_heads, whole.attention_heads)

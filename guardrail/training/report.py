@@ -112,7 +112,8 @@ def _category_quality(observed: list[Observed], trial: Trial, recipe: Recipe) ->
     ]
     quality: Figures = {}
     for index, name in enumerate(recipe.categories):
-        labels, scores = [t[index] for t, _ in named], [s[name] for _, s in named]
+        labels = [t[index] for t, _ in named]
+        scores = [s[name] for _, s in named]
         if _FEWEST_IN_A_CATEGORY <= sum(labels) < len(labels):
             quality[name] = {
                 "rows": len(labels),

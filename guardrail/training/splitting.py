@@ -38,7 +38,8 @@ def within_caps(rows: list[LabelledRow], recipe: Recipe, times: int) -> list[Lab
     taken: Counter[tuple[str, str, bool | None]] = Counter()
     kept = []
     for row in random.Random(recipe.seed).sample(rows, len(rows)):
-        cap, key = recipe.source(row.source).group_cap, (row.source, row.group, row.harmful)
+        cap = recipe.source(row.source).group_cap
+        key = (row.source, row.group, row.harmful)
         taken[key] += 1
         if cap is None or taken[key] <= cap * times:
             kept.append(row)

@@ -80,7 +80,8 @@ def _from_tiers(folder: TieredFolder) -> Start:
 
 def _from_stages(folder: StagedFolder, recipe: Recipe, examples: list[Example]) -> Start:
     """The network and its last head become the deep tier. The quick one has all to learn."""
-    manifest, last = folder.manifest, len(folder.manifest.shape.head_layers) - 1
+    manifest = folder.manifest
+    last = len(folder.manifest.shape.head_layers) - 1
     changes = {"head_layers": manifest.shape.head_layers[-1:], "signals": list(get_args(Signal))}
     deep = Tier(manifest.shape.model_copy(update=changes))
     weights = read_weights(folder.graph_paths)

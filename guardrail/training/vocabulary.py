@@ -51,7 +51,8 @@ def prune_vocabulary(
 
 def _merges_of(token: str, ranks: dict[Merge, int]) -> list[Merge]:
     """The merges by which BPE builds the token. It does the same wherever the token arises."""
-    pieces, merges = list(token), []
+    pieces = list(token)
+    merges = []
     while known := [(ranks[p], at) for at, p in enumerate(pairwise(pieces)) if p in ranks]:
         _, at = min(known)
         merges.append((pieces[at], pieces[at + 1]))

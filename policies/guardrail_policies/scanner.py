@@ -26,7 +26,8 @@ class Scanner:
 
     def scan_fields(self, text: str, lengths: Sequence[int], stage: Stage) -> list[Match]:
         """Fields are read joined and apart, since joining can hide where a word starts."""
-        matches, offset = list(self.scan(text, stage)), 0
+        matches = list(self.scan(text, stage))
+        offset = 0
         for length in lengths:
             own = self.scan(text[offset : offset + length], stage)
             matches += [(rule, start + offset, end + offset) for rule, start, end in own]

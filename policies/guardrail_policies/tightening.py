@@ -20,7 +20,8 @@ def tightened(base: Policy, extra: Policy) -> Policy:
     rules = {rule.id: rule for rule in base.rules}
     for rule in extra.enforced_rules:
         if rule not in base.rules:
-            name, copies = rule.id, 1
+            name = rule.id
+            copies = 1
             while name in rules:
                 copies += 1
                 name = f"{rule.id[:90]}:{copies}"

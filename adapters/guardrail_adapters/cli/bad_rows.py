@@ -11,7 +11,8 @@ class BadRows:
     """Dropping rows unasked would bias the result, so it takes --skip-bad-rows."""
 
     def __init__(self, skip: bool) -> None:
-        self._skip, self._count = skip, 0
+        self._skip = skip
+        self._count = 0
 
     def add(self, path: Path, line: int, problem: object) -> None:
         self._count += 1

@@ -66,7 +66,8 @@ def run_cases(
     """Run a policy's example cases, with shadow mode lifted. Exit status 1 if any fails."""
     settings = options.load_settings(config)
     path = locate_policy(policy or settings.policy, Path(), "policy")
-    effective, listed = load_policy(path).without_shadow(), load_cases(cases or cases_beside(path))
+    effective = load_policy(path).without_shadow()
+    listed = load_cases(cases or cases_beside(path))
     failed = 0
     arguments = settings.guard_arguments()
     arguments.update(policy=effective, audit=None)

@@ -48,7 +48,8 @@ def replay(
         if isinstance(entry, Fault):
             report(entry.kind, entry.place, entry.message)
             continue
-        record, place = entry.record, entry.place
+        record = entry.record
+        place = entry.place
         if only_id not in (None, record.id):
             continue
         counts["decisions"] += 1
@@ -60,7 +61,8 @@ def replay(
             report("differ", place, message, id=record.id, fields=fields)
         elif forecaster is not None:
             forecast = forecaster.forecast(record, entry.policy)
-            action, rules = forecast.outcome.action, forecast.outcome.rules
+            action = forecast.outcome.action
+            rules = forecast.outcome.rules
             if forecast.lacks:
                 details.update(f"lack {lack}" for lack in forecast.lacks)
                 message = f"{record.id} cannot be told without {' and '.join(forecast.lacks)}"

@@ -19,7 +19,9 @@ class Journal:
         """`marker` is a key by which an earlier result of the same command is known."""
         if out.exists() and data.exists() and out.samefile(data):
             raise InputError(f"--out is the input file, {data}; choose another")
-        self._out, self._marker, self._overwrite = out, marker, overwrite
+        self._out = out
+        self._marker = marker
+        self._overwrite = overwrite
         self._streaming = str(out) == "-" or (out.exists() and not out.is_file())
         source = file_digest(data) if data.is_file() else None
         self._run = {"format_version": 1, "input": source, "settings": settings}

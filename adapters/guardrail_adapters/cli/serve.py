@@ -48,7 +48,8 @@ def serve(
             "config, or pass --allow-unauthenticated"
         )
     server.prepare_process()
-    watched, listeners = watch_policies(settings), server.listen(host, port)
+    watched = watch_policies(settings)
+    listeners = server.listen(host, port)
     address = f"{f'[{host}]' if ':' in host else host}:{listeners[0].getsockname()[1]}"
     ready = f"{READY}http://{address}/v1"
     with tempfile.TemporaryDirectory(prefix="guardrail-") as folder:

@@ -82,7 +82,8 @@ class _Run:
     def __init__(
         self, settings: Settings, bound: inspect.BoundArguments, request: str | None
     ) -> None:
-        self._settings, self._bound = settings, bound
+        self._settings = settings
+        self._bound = bound
         self._call: Call = settings.begin(CHAT)
         self._request = RequestArguments(bound, request)
 

@@ -61,7 +61,8 @@ def build_chunk(data: Json) -> Any:
 
 class _GuardedStream(litellm.CustomStreamWrapper):  # type: ignore[misc, unused-ignore]
     def __init__(self, chunks: Any, original: Any = None) -> None:
-        self._chunks, self._original = chunks, original
+        self._chunks = chunks
+        self._original = original
 
     def __getattr__(self, name: str) -> Any:
         if name in ("_original", "chunks", "completion_stream", "response_uptil_now"):  # unchecked

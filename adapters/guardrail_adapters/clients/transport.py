@@ -24,9 +24,11 @@ class _Passage:
     """One HTTP request and its response, less the reading and writing."""
 
     def __init__(self, client: Any, request: Any) -> None:
-        self.httpx, self.request = client.httpx, request
+        self.httpx = client.httpx
+        self.request = request
         self.settings: Settings = client.settings
-        path, base = request.url.raw_path.decode().partition("?")[0], client.base_path.rstrip("/")
+        path = request.url.raw_path.decode().partition("?")[0]
+        base = client.base_path.rstrip("/")
         below = path[len(base) :] if path.startswith(f"{base}/") else path.rpartition("/v1")[2]
         self.route = find_route(request.method, below, client.allowed)
         dialect = ANTHROPIC if "anthropic-version" in request.headers else CHAT
@@ -38,7 +40,8 @@ class _Passage:
 
     def check_request(self) -> Steps[Any]:
         """Our own response, if the request is not to be sent."""
-        call, request = self.call, self.request
+        call = self.call
+        request = self.request
         if self.route is None:
             message = (
                 "This route cannot be checked. Name it in allow_routes, or use the plain client."
@@ -131,7 +134,8 @@ def _send(client: Any, request: Any, *, stream: bool = False, **options: Any) ->
     if not passage.gives_text:
         return client.inner.send(passage.request, stream=stream, **options)
     upstream = client.inner.send(passage.request, stream=True, **options)
-    body, chunks = passage.body, upstream.iter_bytes()
+    body = passage.body
+    chunks = upstream.iter_bytes()
 
     def read(until: Callable[[], object]) -> None:
         try:
@@ -181,7 +185,8 @@ async def _asend(client: Any, request: Any, *, stream: bool = False, **options: 
     if not passage.gives_text:
         return await client.inner.send(passage.request, stream=stream, **options)
     upstream = await client.inner.send(passage.request, stream=True, **options)
-    body, chunks = passage.body, upstream.aiter_bytes()
+    body = passage.body
+    chunks = upstream.aiter_bytes()
 
     async def read(until: Callable[[], object]) -> None:
         try:
@@ -226,7 +231,9 @@ async def _asend(client: Any, request: Any, *, stream: bool = False, **options: 
 def _streams(httpx: Any) -> tuple[Any, ...]:
     class Body:
         def __init__(self, chunks: Any, upstream: Any, body: http.BodyGuard) -> None:
-            self._chunks, self._upstream, self._body = chunks, upstream, body
+            self._chunks = chunks
+            self._upstream = upstream
+            self._body = body
 
         def __iter__(self) -> Any:
             return self._chunks

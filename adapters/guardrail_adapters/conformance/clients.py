@@ -33,7 +33,8 @@ class Client(Protocol):
 
 class PlainClient:
     def __init__(self, url: str, key: str) -> None:
-        self._url, self._key = urlsplit(url), key
+        self._url = urlsplit(url)
+        self._key = key
 
     def ask(self, ask: Ask) -> Seen:
         kind = (
@@ -51,9 +52,11 @@ class PlainClient:
             connection.request("GET" if ask.path else "POST", path, body, headers)
             response = connection.getresponse()
             try:
-                raw, broken = response.read(), False
+                raw = response.read()
+                broken = False
             except http.client.IncompleteRead as error:
-                raw, broken = error.partial, True
+                raw = error.partial
+                broken = True
         finally:
             connection.close()
         received = {name.lower(): value for name, value in response.getheaders()}
@@ -87,7 +90,8 @@ class SdkClient:
                     for each in response.parse() if ask.streamed else [response.parse()]:
                         seen.documents.append(each.to_dict(mode="json", warnings=False))
         except self._refused as error:
-            seen.status, seen.headers = error.response.status_code, dict(error.response.headers)
+            seen.status = error.response.status_code
+            seen.headers = dict(error.response.headers)
             body = error.body if isinstance(error.body, dict) else {}
             seen.documents.append(body if "error" in body else {"error": body})
         except Exception as error:

@@ -14,7 +14,8 @@ PATHS: dict[Api, str] = {
     "responses": "/responses",
     "anthropic": "/messages",
 }
-INPUT_TOKENS, OUTPUT_TOKENS = 11, 7
+INPUT_TOKENS = 11
+OUTPUT_TOKENS = 7
 _NAMED = {"id": "scripted_1", "model": "scripted"}
 
 
@@ -139,7 +140,8 @@ def _interleaved(answer: Answer, texts: tuple[str, ...]) -> list[tuple[int, str]
 
 
 def _response(answer: Answer) -> Json:
-    text, done = answer.texts[0], {"status": "completed"}
+    text = answer.texts[0]
+    done = {"status": "completed"}
     output: list[Json] = []
     if answer.reasoning:
         summary = [{"type": "summary_text", "text": answer.reasoning}]
@@ -176,11 +178,13 @@ def _response_events(answer: Answer) -> Iterator[Json]:
         empty: Json = {holder: []} if holder else {"arguments": ""}
         steps.append(("output_item.added", {"output_index": index, "item": item | empty}))
         if holder is None:
-            family, whole_text = "function_call_arguments", item["arguments"]
+            family = "function_call_arguments"
+            whole_text = item["arguments"]
             steps += [(f"{family}.delta", at | {"delta": p}) for p in answer.pieces(whole_text)]
             steps.append((f"{family}.done", at | {"arguments": whole_text}))
         else:
-            part, at = item[holder][0], at | {f"{holder}_index": 0}
+            part = item[holder][0]
+            at = at | {f"{holder}_index": 0}
             family = "output_text" if holder == "content" else "reasoning_summary_text"
             frame = "content_part" if holder == "content" else "reasoning_summary_part"
             steps.append((f"{frame}.added", at | {"part": part | {"text": "", "logprobs": []}}))
@@ -226,7 +230,8 @@ def _message(answer: Answer) -> Json:
 
 
 def _message_events(answer: Answer) -> Iterator[Json]:
-    final, arguments = _message(answer), iter(answer.tool_arguments)
+    final = _message(answer)
+    arguments = iter(answer.tool_arguments)
     opening = {k: v for k, v in final.items() if k != "novelty"}
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": 1}
     yield {

@@ -10,7 +10,9 @@ from guardrail_adapters.conformance.requests import PLAIN, request
 from guardrail_adapters.conformance.scripts import PATHS, Answer, Api, Json
 from guardrail_adapters.conformance.upstream import Script, ScriptedUpstream
 
-MARKER, EMAIL, MASK = "ZEBRA-7", "ada@example.com", "[redacted]"
+MARKER = "ZEBRA-7"
+EMAIL = "ada@example.com"
+MASK = "[redacted]"
 RULES = [
     {"id": "conformance-marker", "match": {"pattern": MARKER}, "action": "block"},
     {"id": "conformance-email", "match": {"pii": "email"}, "action": "redact", "replacement": MASK},

@@ -88,7 +88,8 @@ class _Handler(BaseHTTPRequestHandler):
         )
 
     def _answer(self, request: Json) -> None:
-        script, hung_up = self.server.script, self.server.hung_up
+        script = self.server.script
+        hung_up = self.server.hung_up
         self.server.received.append(request)
         self.server.paths_received.append(self.path)
         self.server.headers_received.append({k.lower(): v for k, v in self.headers.items()})

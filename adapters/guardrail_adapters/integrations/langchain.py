@@ -103,10 +103,8 @@ def _restored(originals: Sequence[BaseMessage], cleaned: list[Json]) -> list[Any
         }
         if isinstance(original, AIMessage):
             pairs = zip(_calls(original), plain["tool_calls"], strict=True)
-            calls, valid = (
-                [old | {"args": new["arguments"]} for old, new in pairs],
-                len(original.tool_calls),
-            )
+            calls = [old | {"args": new["arguments"]} for old, new in pairs]
+            valid = len(original.tool_calls)
             changes |= {"tool_calls": calls[:valid], "invalid_tool_calls": calls[valid:]}
         messages.append(original.model_copy(update=changes))
     return messages

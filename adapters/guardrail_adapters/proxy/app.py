@@ -41,8 +41,11 @@ _CLIENT_GONE = 499
 class Proxy:
     def __init__(self, config: Config, watched: Watched, services: Services, folder: Path) -> None:
         """`folder` is scratch space that all workers share."""
-        self._config, self._policy, self._services = config.proxy, config.policy, services
-        self._gateway, self._keys = Gateway(config.proxy), Keys(config)
+        self._config = config.proxy
+        self._policy = config.policy
+        self._services = services
+        self._gateway = Gateway(config.proxy)
+        self._keys = Keys(config)
         self.cascades = Cascades(config, watched, services)
         self._render = None if config.proxy.metrics == "none" else prometheus.start_counting()
         self._is_traced = is_exported("TRACES")

@@ -57,7 +57,8 @@ async def pass_error(upstream: aiohttp.ClientResponse, call: Call) -> web.Respon
     headers = returned_headers(upstream.headers)
     headers.update(http.decision_headers(call))
     if withheld := await awaited(http.screen_error(call, upstream.status, bytes(body))):
-        body[:], headers["content-type"] = withheld.body, withheld.content_type
+        body[:] = withheld.body
+        headers["content-type"] = withheld.content_type
     return web.Response(status=upstream.status, body=bytes(body), headers=headers)
 
 
@@ -87,7 +88,8 @@ async def pass_checked(
 async def _pass_through(
     body: http.BodyGuard, writer: Writer, upstream: aiohttp.ClientResponse, call: Call
 ) -> web.StreamResponse:
-    headers, loop = returned_headers(upstream.headers), asyncio.get_running_loop()
+    headers = returned_headers(upstream.headers)
+    loop = asyncio.get_running_loop()
     response: web.StreamResponse | None = None
     written_at = loop.time()
     while not (body.has_read_enough or body.ended or upstream.content.at_eof()):

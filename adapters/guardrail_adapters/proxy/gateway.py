@@ -77,7 +77,8 @@ class Gateway:
         wire = dialect if route.kind == "plain" else route.wire
         as_error = config.on_block == "error" or route.blocks_by_error
         call = begin_call(cascade, wire, as_error)
-        generates, candidates = route.kind == "generate", self._upstreams
+        generates = route.kind == "generate"
+        candidates = self._upstreams
         takes_text = generates or route.kind == "send"
         if takes_text:
             if not await awaited(call.screen(parse_json(raw), route.is_conversation)):
@@ -89,7 +90,8 @@ class Gateway:
                 return respond(
                     http.error_reply(wire, 404, "model_not_found", "No upstream serves this model.")
                 )
-            raw, candidates = dump_json(call.body) if call.request_changed else raw, [chosen]
+            raw = dump_json(call.body) if call.request_changed else raw
+            candidates = [chosen]
         elif route.kind == "fetch" or request.method in ("GET", "DELETE"):
             raw = b""
         else:

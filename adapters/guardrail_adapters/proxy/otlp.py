@@ -53,7 +53,8 @@ def install_providers() -> Callable[[], None]:
 
 
 def _setting(signal: str, name: str) -> str:
-    own, shared = f"OTEL_EXPORTER_OTLP_{signal}_{name}", f"OTEL_EXPORTER_OTLP_{name}"
+    own = f"OTEL_EXPORTER_OTLP_{signal}_{name}"
+    shared = f"OTEL_EXPORTER_OTLP_{name}"
     return (os.environ.get(own) or os.environ.get(shared, "")).strip()
 
 
@@ -61,7 +62,8 @@ def _exporter(signal: str) -> Any:
     protocol = _setting(signal, "PROTOCOL") or "http/protobuf"
     if protocol not in ("grpc", "http/protobuf"):
         raise ConfigError(f"the OTLP protocol should be http/protobuf or grpc, got {protocol!r}")
-    transport, (module, name) = protocol.partition("/")[0], _EXPORTERS[signal]
+    transport = protocol.partition("/")[0]
+    (module, name) = _EXPORTERS[signal]
     try:
         exporters = importlib.import_module(
             f"opentelemetry.exporter.otlp.proto.{transport}.{module}"

@@ -39,7 +39,8 @@ class Cascades:
     """One for each policy, and for each way in which a caller has tightened it."""
 
     def __init__(self, config: Config, watched: Watched, services: Services) -> None:
-        self._watched, self._services = watched, services
+        self._watched = watched
+        self._services = services
         self._offered = config.proxy.policies
         self._made: dict[tuple[str, str | None, bool], Cascade] = {}
         for each in watched.values():
@@ -61,7 +62,8 @@ class Cascades:
         }
 
     def get(self, source: str, added: str | None = None, fail_closed: bool = False) -> Cascade:
-        made, key = self._made, (source, added, fail_closed)
+        made = self._made
+        key = (source, added, fail_closed)
         if key not in made:
             policy = made[source, None, False].policy
             if added in self._offered:

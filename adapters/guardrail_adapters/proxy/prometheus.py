@@ -36,7 +36,9 @@ def start_counting() -> Callable[[], bytes]:
     own = client.CollectorRegistry()
 
     def sink_for(metric: metrics.Metric) -> metrics.Sink:
-        name, meaning, labels = metric.name.replace(".", "_"), metric.meaning, metric.labels
+        name = metric.name.replace(".", "_")
+        meaning = metric.meaning
+        labels = metric.labels
         if metric.kind == "seconds":
             times = client.Histogram(
                 f"{name}_seconds", meaning, labels, registry=own, buckets=metrics.BUCKETS

@@ -106,7 +106,8 @@ def is_loopback(host: str) -> bool:
 
 
 async def _serve(setup: Setup, on_ready: Callable[[Stop], None]) -> None:
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
     signals: list[int] = []
 
     def on_signal(number: int, _: object) -> None:

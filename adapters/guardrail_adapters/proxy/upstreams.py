@@ -34,7 +34,8 @@ _AZURE_PATHS = ("", "/openai", "/openai/v1")
 class Upstream:
     def __init__(self, config: UpstreamConfig) -> None:
         self.models = config.models
-        self._base, self._path = config.url, urlsplit(config.url).path
+        self._base = config.url
+        self._path = urlsplit(config.url).path
         self._host = urlsplit(config.url).hostname or ""
         owner = f"upstream {self._host}"
         self._key = read_key(config.api_key_env, owner) if config.api_key_env else None

@@ -47,7 +47,8 @@ class _Worker:
 
 
 def supervise(setup: Setup, count: int, on_ready: Callable[[], None]) -> None:
-    setup, signals = _shared_among(count, setup), list[int]()
+    setup = _shared_among(count, setup)
+    signals = list[int]()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda number, _: signals.append(number))
     workers = [_Worker(setup) for _ in range(count)]

@@ -42,7 +42,8 @@ def build(args: dict[str, Any]) -> serve.Application:
     """The deployments are named `proxy` and `encoder`."""
     arguments = validate_values(_Arguments, args, "the application's arguments")
     config = _checked_config(arguments)
-    drain_seconds, encoder = config.proxy.drain_seconds, None
+    drain_seconds = config.proxy.drain_seconds
+    encoder = None
     if config.encoder.model != "none":
         encoder = serve.deployment(
             EncoderReplica,

@@ -41,7 +41,8 @@ class ClusterGuard:
         self._workers = workers or _room_for(self._resources)
         context = ray.data.DataContext.get_current()
         context.execution_options.preserve_order = True
-        context.enable_progress_bars = context.print_on_execution_start = False
+        context.enable_progress_bars = False
+        context.print_on_execution_start = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
 
     def check_each(self, conversations: Iterable[Messages]) -> Iterator[Decision | InputError]:
@@ -53,7 +54,8 @@ class ClusterGuard:
             size += len(pending[-1]) + len(batch) * _BYTES_A_ROW
             if size >= round_bytes:
                 yield from self._round(pending)
-                pending, size = [], 0
+                pending = []
+                size = 0
         if pending:
             yield from self._round(pending)
 

@@ -65,7 +65,9 @@ class _Lines:
 
     def begin_record(self) -> bool:
         first = self._returned.popleft() if self._returned else next(self._lines, None)
-        self.taken, self._size, self._fresh = [first] if first else [], 0, True
+        self.taken = [first] if first else []
+        self._size = 0
+        self._fresh = True
         return first is not None
 
     def give_back(self, keep: int) -> None:

@@ -47,7 +47,8 @@ def read_json_lines(source: Source, columns: Columns, listed: bool = False) -> I
 def read_json(source: Source, columns: Columns) -> Iterator[Row]:
     """A list of rows, such a list inside an object, or rows one after another."""
     chunks = source.chunks()
-    head, line = next(chunks), 1
+    head = next(chunks)
+    line = 1
     if wrapper := _LIST_IN_OBJECT.match(head):
         head, line = head[wrapper.end() :], 1 + head.count("\n", 0, wrapper.end())
     in_list = head.lstrip().startswith("[") and not _LIST_OF_MESSAGES.match(head)
@@ -68,7 +69,10 @@ def _values(
     chunks: Iterator[str], line: int, in_list: bool, wrapped: bool
 ) -> Iterator[tuple[int, str]]:
     """Cut the text at the edges of its rows, by brackets alone, so one bad row spoils no other."""
-    buffer, depth, position, start = "", 0, 0, 0
+    buffer = ""
+    depth = 0
+    position = 0
+    start = 0
     level = int(in_list)
 
     def take(end: int, resume: int) -> Iterator[tuple[int, str]]:
@@ -76,14 +80,18 @@ def _values(
         text = buffer[start:end]
         if value := text.strip():
             yield line + text.count("\n", 0, len(text) - len(text.lstrip())), value
-        line, start = line + text.count("\n"), resume
+        line = line + text.count("\n")
+        start = resume
 
     for chunk in chunks:
-        buffer, position, start = buffer[start:] + chunk, position - start, 0
+        buffer = buffer[start:] + chunk
+        position = position - start
+        start = 0
         if len(buffer) > MAX_ROW_CHARACTERS:
             raise InputError(f"line {line}: {TOO_LONG}")
         while (token := _TOKEN.search(buffer, position)) and token.group() != '"':
-            mark, position = token.group(), token.end()
+            mark = token.group()
+            position = token.end()
             depth += (mark in ("[", "{")) - (mark in ("]", "}"))
             if (mark == "," and depth == level) or (mark == "[" and depth == level == 1):
                 yield from take(token.start(), position)

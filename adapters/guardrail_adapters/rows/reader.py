@@ -29,7 +29,9 @@ class RowFile:
         encoding: str | None = None,
         note: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self.path, self._columns, self._encoding = path, columns or Columns(), encoding
+        self.path = path
+        self._columns = columns or Columns()
+        self._encoding = encoding
         self._note: Callable[[str], None] = lambda message: note(f"{path}: {message}")
         self.size = path.stat().st_size if path.is_file() else 0
         self.bytes_read = 0

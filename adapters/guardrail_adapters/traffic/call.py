@@ -45,8 +45,11 @@ class Call:
     def __init__(
         self, cascade: Cascade, wire: Format, as_error: bool, on_decision: OnDecision | None
     ) -> None:
-        self.cascade, self.id = cascade, cascade.origin.call_id or ""
-        self.wire, self.as_error, self._on_decision = wire, as_error, on_decision
+        self.cascade = cascade
+        self.id = cascade.origin.call_id or ""
+        self.wire = wire
+        self.as_error = as_error
+        self._on_decision = on_decision
         self.decision: Decision | None = None
         """The strictest so far; of equals, the latest."""
         self.body: Json = {}
@@ -69,7 +72,8 @@ class Call:
         """Run the rules on a request and redact it in place. False if it must not be sent."""
         if not isinstance(body, dict):
             raise InputError("the body must be a JSON object")
-        self.body, self.request_changed = body, self.wire.restore(body)
+        self.body = body
+        self.request_changed = self.wire.restore(body)
         self._read(as_conversation)
         self._as_sent = self._exchange
         self._findings = yield from self._scan_request()
@@ -157,7 +161,8 @@ class Call:
         return self.wire.refuse(carried, refusals, choices)
 
     def refused_stream(self) -> list[Event]:
-        stream, events = self.wire.stream(self.body), []
+        stream = self.wire.stream(self.body)
+        events = []
         for choice in range(self.request.choices):
             events += stream.refusal(choice, self.refusal or "")
         for event in events:
@@ -173,7 +178,9 @@ class Call:
         return decision
 
     def _scan_request(self) -> Steps[Findings]:
-        cascade, sent, began = self.cascade, self._as_sent, time.perf_counter()
+        cascade = self.cascade
+        sent = self._as_sent
+        began = time.perf_counter()
         findings = yield from cascade.rules.scan(sent)
         self._scan_seconds = time.perf_counter() - began
         if not cascade.origin.in_path:
@@ -190,7 +197,5 @@ class Call:
             request = self.wire.read_request(body)
         else:
             request = Request(settings_message(body, (), "request"))
-        self.request, self._exchange = (
-            request,
-            Exchange.of(request.messages, False, request.continued),
-        )
+        self.request = request
+        self._exchange = Exchange.of(request.messages, False, request.continued)

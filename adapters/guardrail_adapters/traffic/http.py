@@ -11,7 +11,8 @@ from guardrail_adapters.traffic.relay import Relay
 from guardrail_adapters.wire import sse
 from guardrail_adapters.wire.base import RESPONSE_VALUES, Event, Format, dump_json, parse_json
 
-JSON, EVENTS = "application/json", "text/event-stream"
+JSON = "application/json"
+EVENTS = "text/event-stream"
 MAX_RESPONSE_BYTES = 128_000_000
 USAGE_GRACE_SECONDS = 0.2
 """How long a blocked stream is still read, in case its usage is about to arrive."""
@@ -140,7 +141,8 @@ class BodyGuard:
         return bool(self._output)
 
     def take(self) -> bytes:
-        output, self._output = b"".join(self._output), []
+        output = b"".join(self._output)
+        self._output = []
         return output
 
     def feed(self, data: bytes) -> Steps[None]:
@@ -151,7 +153,8 @@ class BodyGuard:
             self._is_whole = verdict is False
             if not verdict:
                 return
-            self._relay, data = self._call.relay(), bytes(self._held)
+            self._relay = self._call.relay()
+            data = bytes(self._held)
             self._held.clear()
         yield from self._relay_events(self._relay, self._events.feed(data))
 
@@ -159,7 +162,8 @@ class BodyGuard:
         too_large = f"past the limit of {MAX_RESPONSE_BYTES:,} bytes" * (
             self._bytes > MAX_RESPONSE_BYTES
         )
-        relay, call = self._relay, self._call
+        relay = self._relay
+        call = self._call
         if relay is None:
             yield from self._check_whole(too_large)
         else:
@@ -209,7 +213,8 @@ class BodyGuard:
         self._output += map(sse.encode, events)
 
     def _check_whole(self, too_large: str) -> Steps[None]:
-        call, raw = self._call, bytes(self._held)
+        call = self._call
+        raw = bytes(self._held)
         try:
             if too_large:
                 raise InputTooLargeError(too_large)

@@ -21,8 +21,11 @@ class ObjectStream:
         build: Callable[[Json], Any],
         on_blocked: Callable[[Call], None],
     ) -> None:
-        self._call, self._relay = call, call.relay()
-        self._dump, self._build, self._on_blocked = dump, build, on_blocked
+        self._call = call
+        self._relay = call.relay()
+        self._dump = dump
+        self._build = build
+        self._on_blocked = on_blocked
         self._blocked_at: float | None = None
 
     def over(self, source: Iterable[Any]) -> Iterator[Any]:

@@ -62,8 +62,12 @@ class Relay:
         choices: int,
         as_error: bool,
     ) -> None:
-        self._cascade, self._request, self._body = cascade, request, body
-        self._wire, self._stream, self._recognised = wire, wire.stream(body), False
+        self._cascade = cascade
+        self._request = request
+        self._body = body
+        self._wire = wire
+        self._stream = wire.stream(body)
+        self._recognised = False
         self._as_error = as_error
         self._gates: dict[int, StreamGate] = {}
         for choice in range(choices):
@@ -169,7 +173,8 @@ class Relay:
         data = event.data
         if isinstance(data, dict):
             if not self._recognised and (found := format_of(data, self._wire)) is not self._wire:
-                self._wire, self._stream = found, found.stream(self._body)
+                self._wire = found
+                self._stream = found.stream(self._body)
             self._recognised = True
             parsed = self._stream.parse(data)
         else:
@@ -192,8 +197,10 @@ class Relay:
         if piece.mode == "tokens":
             return (yield from self._take_tokens(piece, waiting))
         waiting.indivisible |= piece.part.signed_block is not None
-        choice, own = piece.choice or 0, piece.part.fields[0]
-        gate, text = self._gate(choice), own.raw
+        choice = piece.choice or 0
+        own = piece.part.fields[0]
+        gate = self._gate(choice)
+        text = own.raw
         channel, spans = self._slot(choice, piece)
         if piece.mode == "whole":
             known = "".join(channel.read(*span) for span in spans)
@@ -254,7 +261,8 @@ class Relay:
         waiting.claims.append(_Claim(choice, channel, spans, None))
 
     def _take_tokens(self, piece: Piece, waiting: _Waiting) -> Steps[None]:
-        waiting.has_tokens_ahead = waiting.indivisible = True
+        waiting.has_tokens_ahead = True
+        waiting.indivisible = True
         if piece.choice is not None and piece.part.text:
             channel, _ = self._slot(piece.choice, piece)
             self._gate(piece.choice).append(channel, piece.part.text)

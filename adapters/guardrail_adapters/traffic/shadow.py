@@ -31,17 +31,21 @@ class ShadowCall(Call):
         aside = cascade.serving(replace(self.cascade.origin, in_path=False))
         self._twin = Call(aside, wire, False, self.record)
         self._screened: Future[None] | None = finished(None)
-        self._as_conversation, self._size = True, 0
+        self._as_conversation = True
+        self._size = 0
 
     def screen(self, body: object, as_conversation: bool = True) -> Steps[bool]:
         if not isinstance(body, dict):
             raise InputError("the body must be a JSON object")
-        self.body, self.request_changed = body, self.wire.restore(body)
+        self.body = body
+        self.request_changed = self.wire.restore(body)
         self._as_conversation = as_conversation
         return _at_once(True)
 
     def judge_request(self, generates: bool = True) -> Steps[bool]:
-        copy, twin, screened = thawed(self.body), self._twin, Future[None]()
+        copy = thawed(self.body)
+        twin = self._twin
+        screened = Future[None]()
 
         def watch_request() -> Steps[None]:
             try:
@@ -91,7 +95,8 @@ class _PassingRelay(Relay):
     all_blocked = False
 
     def __init__(self, call: ShadowCall) -> None:
-        self._call, self._size = call, 0
+        self._call = call
+        self._size = 0
         self._copies: list[Any] = []
         self.ended = False
 
@@ -114,7 +119,8 @@ class _PassingRelay(Relay):
             for decision in relay.decisions():
                 twin.record(decision)
 
-        copies, self._copies = self._copies, []
+        copies = self._copies
+        self._copies = []
         if copies:
             self._call.watch_response(check, self._size)
 
@@ -123,7 +129,8 @@ class _PassingRelay(Relay):
 
 
 class PassingBody(BodyGuard):
-    has_read_enough = gives_whole_events = False
+    has_read_enough = False
+    gives_whole_events = False
 
     def __init__(self, call: ShadowCall) -> None:
         super().__init__(call)
@@ -154,7 +161,8 @@ class PassingBody(BodyGuard):
             yield from body.finish()
 
         if not self.finished:
-            self.finished, copy = True, bytes(self._held)
+            self.finished = True
+            copy = bytes(self._held)
             self._watch(check, len(copy))
 
 

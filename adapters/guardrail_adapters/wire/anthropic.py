@@ -38,7 +38,8 @@ class Anthropic(Format):
         for message in body["messages"] if isinstance(body.get("messages"), list) else ():
             if isinstance(message, dict) and isinstance(blocks := message.get("content"), list):
                 kept = [block for block in blocks if not _was_cut_short(block)]
-                message["content"], found = kept, found or len(kept) < len(blocks)
+                message["content"] = kept
+                found = found or len(kept) < len(blocks)
         return found
 
     def read_request(self, body: Json) -> Request:
@@ -115,7 +116,8 @@ def _event(data: Json) -> Event:
 class _Stream(StreamFormat):
     def __init__(self, request: Json) -> None:
         self._message = _message({"model": request.get("model")})
-        self._started = self._spoke = False
+        self._started = False
+        self._spoke = False
         self._blocks = 0
         self._open: set[int] = set()
         self._unsigned: set[int] = set()
@@ -127,7 +129,8 @@ class _Stream(StreamFormat):
         kind = data.get("type")
         parsed = Parsed(choices=[0], last=kind == "message_stop", failed=kind == "error")
         parsed.closing = kind in ("message_delta", "message_stop")
-        rest, index = MessageReader("assistant", fragment=True), base.index_of(data, "index")
+        rest = MessageReader("assistant", fragment=True)
+        index = base.index_of(data, "index")
         known = ""
         place = index, self._left_out[index]
         if kind == "message_start":
@@ -135,7 +138,8 @@ class _Stream(StreamFormat):
             parsed.pieces += _pieces(_read_whole((known,), data.get(known)), None)
             self._message = _message(data[known])
         elif kind == "content_block_start":
-            known, block = "content_block", MessageReader("assistant", fragment=True)
+            known = "content_block"
+            block = MessageReader("assistant", fragment=True)
             if visible := block.read_block((known,), data.get(known)):
                 block.add(visible.path, "response", [visible])
             self._starts[index] = data[known] if isinstance(data[known], dict) else {}
@@ -161,7 +165,8 @@ class _Stream(StreamFormat):
         return parsed
 
     def sent(self, data: Json) -> None:
-        kind, index = data.get("type"), base.index_of(data, "index")
+        kind = data.get("type")
+        index = base.index_of(data, "index")
         self._started |= kind == "message_start"
         if kind == "content_block_start":
             self._open.add(index)
@@ -179,7 +184,8 @@ class _Stream(StreamFormat):
                 self._unsigned.discard(index)
 
     def refusal(self, choice: int, text: str) -> list[Event]:
-        at, text = {"index": self._blocks}, f"\n\n{text}" if self._spoke else text
+        at = {"index": self._blocks}
+        text = f"\n\n{text}" if self._spoke else text
         events: list[Json] = (
             [] if self._started else [{"type": "message_start", "message": self._message}]
         )

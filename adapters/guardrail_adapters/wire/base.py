@@ -18,7 +18,8 @@ from guardrail_policies.evidence import Stage
 Json = dict[str, Any]
 
 # Below these sizes a document cannot be past a limit, so it need not be walked.
-_SURELY_WIELDY_BRACKETS, _SURELY_WIELDY_BYTES = 64, 500_000
+_SURELY_WIELDY_BRACKETS = 64
+_SURELY_WIELDY_BYTES = 500_000
 RESPONSE_VALUES = 20_000_000
 """Log probabilities give a response far more values than any request has."""
 

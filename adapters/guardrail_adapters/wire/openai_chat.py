@@ -66,7 +66,8 @@ class Chat(Format):
 
 class Completions(Chat):
     def read_request(self, body: Json) -> Request:
-        reader, prompt = MessageReader("user"), body.get("prompt")
+        reader = MessageReader("user")
+        prompt = body.get("prompt")
         many = isinstance(prompt, list)
         prompts = list(items_of(("prompt",), prompt)) if many else [(("prompt",), prompt or "")]
         for at, text in prompts:
@@ -123,7 +124,8 @@ class _Stream(StreamFormat):
 
     def parse(self, data: Json) -> Parsed:
         if not self._started and data.get("id"):
-            self._first, self._started = data, True
+            self._first = data
+            self._started = True
         self._usage = data.get("usage") or self._usage
         envelope = MessageReader("assistant")
         envelope.read_unknown((), data, _ENVELOPE, table=places.CHAT_ENVELOPE)
@@ -170,7 +172,8 @@ class _Stream(StreamFormat):
     def sent(self, data: Json) -> None:
         self._started = True
         for position, choice in enumerate(data.get("choices") or []):
-            index, delta = base.index_of(choice, "index", position), choice.get("delta") or {}
+            index = base.index_of(choice, "index", position)
+            delta = choice.get("delta") or {}
             if delta.get("role"):
                 self._with_role.add(index)
             if delta.get("content") or choice.get("text"):

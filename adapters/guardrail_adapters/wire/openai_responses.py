@@ -162,10 +162,12 @@ class _Stream(StreamFormat):
         family, _, step = kind.rpartition(".")
         parsed = Parsed(choices=[0], closing=kind in _LAST_EVENTS, last=kind in _LAST_EVENTS)
         parsed.failed = kind in ("error", "response.failed") or bool(data.get("error"))
-        rest, item = MessageReader("assistant", fragment=True), base.index_of(data, "output_index")
+        rest = MessageReader("assistant", fragment=True)
+        item = base.index_of(data, "output_index")
         known = ""
         if isinstance(response := data.get("response"), dict):
-            known, self._response = "response", self._response | response
+            known = "response"
+            self._response = self._response | response
             _read_envelope(rest, (known,), response)
             for at, own in items_of((known, "output"), response.get("output") or []):
                 parsed.pieces += _wholes(at, own, (at[-1],), is_item=True)
@@ -173,7 +175,8 @@ class _Stream(StreamFormat):
             known = "item"
             parsed.pieces += _wholes((known,), data.get(known), (item,), is_item=True)
         elif family in ("response.content_part", "response.reasoning_summary_part"):
-            known, within = "part", "content" if family.endswith("content_part") else "summary"
+            known = "part"
+            within = "content" if family.endswith("content_part") else "summary"
             slot = (item, within, base.index_of(data, f"{within}_index"))
             parsed.pieces += _wholes((known,), data.get(known), slot, is_item=False)
         elif family in _STREAMED:
@@ -181,7 +184,8 @@ class _Stream(StreamFormat):
             place = (holder, base.index_of(data, f"{holder}_index")) if holder else ()
             source = "delta" if step == "delta" else key
             if isinstance(data.get(source), str):
-                known, own = source, Field((source,), data[source], is_json=key == "arguments")
+                known = source
+                own = Field((source,), data[source], is_json=key == "arguments")
                 part = Part(source, stage, (own,), own.raw)
                 mode = "delta" if step == "delta" else "whole"
                 parsed.pieces.append(_piece(mode, part, (item, *place, key)))
@@ -207,7 +211,8 @@ class _Stream(StreamFormat):
         return True
 
     def sent(self, data: Json) -> None:
-        kind, item = data.get("type"), base.index_of(data, "output_index")
+        kind = data.get("type")
+        item = base.index_of(data, "output_index")
         self._sequence = base.index_of(data, "sequence_number", self._sequence + 1)
         self._started |= kind == "response.created"
         if kind in ("response.output_item.added", "response.output_item.done"):
@@ -230,8 +235,10 @@ class _Stream(StreamFormat):
                 item["content"] = [_text_item(sent)["content"][0] for sent in texts]
             events.append(self._event("output_item.done", output_index=index, item=item))
         text = f"\n\n{text}" if self._texts else text
-        item, at = _text_item(text), {"output_index": max(self._items, default=-1) + 1}
-        part, within = item["content"][0], {**at, "item_id": item["id"], "content_index": 0}
+        item = _text_item(text)
+        at = {"output_index": max(self._items, default=-1) + 1}
+        part = item["content"][0]
+        within = {**at, "item_id": item["id"], "content_index": 0}
         return [
             *events,
             self._event(

@@ -11,7 +11,10 @@ from guardrail_adapters.wire.base import Format, Json
 from guardrail_adapters.wire.openai_chat import Chat, Completions
 from guardrail_adapters.wire.openai_responses import Responses
 
-CHAT, COMPLETIONS, RESPONSES, ANTHROPIC = Chat(), Completions(), Responses(), Anthropic()
+CHAT = Chat()
+COMPLETIONS = Completions()
+RESPONSES = Responses()
+ANTHROPIC = Anthropic()
 
 
 @dataclass(frozen=True, slots=True)

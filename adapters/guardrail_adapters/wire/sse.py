@@ -30,7 +30,8 @@ class EventReader:
     def feed(self, data: bytes) -> list[bytes]:
         """The events that are now whole, each with its closing blank line."""
         self._buffer += data
-        events, start = [], 0
+        events = []
+        start = 0
         for end in _EVENT_END.finditer(self._buffer, max(0, self._searched - 4)):
             if end.end() == len(self._buffer) and self._buffer.endswith(b"\r"):
                 break  # a line feed may follow
@@ -41,13 +42,16 @@ class EventReader:
         return events
 
     def rest(self) -> list[bytes]:
-        rest, self._buffer = bytes(self._buffer), bytearray()
+        rest = bytes(self._buffer)
+        self._buffer = bytearray()
         return [rest] if rest else []
 
 
 def decode(raw: bytes) -> Event:
     """Data that is not a JSON object stays a string."""
-    event, data, extra = Event(None, raw=raw), [], []
+    event = Event(None, raw=raw)
+    data = []
+    extra = []
     for line in _LINE_END.split(raw.removeprefix(_BOM).decode(errors="replace")):
         key, _, value = line.partition(":")
         if key == "data":

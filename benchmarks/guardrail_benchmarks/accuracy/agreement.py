@@ -42,7 +42,9 @@ def ballots(run: Run) -> list[Ballot]:
     for record in run.records:
         if "constructed" in record or record["label"] is None:
             continue
-        rows[record["row"]], own, target = record, votes[record["row"]], record["target"]
+        rows[record["row"]] = record
+        own = votes[record["row"]]
+        target = record["target"]
         own.update(
             {f"recorded {n}": record["recorded"].get(n) for n in run.manifest.scoring["votes"]}
         )
@@ -79,7 +81,8 @@ def add_results(results: Results, rows: list[Ballot]) -> None:
     agreed = [concordance(ballot.harmful_share) for ballot in rows]
     clear = [b for b in rows if b.harmful_share == 0 or b.harmful_share >= _CLEARLY_HARMFUL - 1e-9]
     unanimous = [ballot for ballot in rows if ballot.harmful_share in (0, 1)]
-    kappa, all_wrong = fleiss_kappa(rows), _majority_is(False, unanimous)
+    kappa = fleiss_kappa(rows)
+    all_wrong = _majority_is(False, unanimous)
     mean = ratio(bootstrap.sums(agreed), bootstrap.sums(np.ones(len(rows))))
     named = {
         "concordance": ("Mean concordance", bootstrap.figure(mean)),

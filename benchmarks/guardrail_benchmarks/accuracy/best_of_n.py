@@ -50,7 +50,8 @@ def best_of_n(records: Sequence[Record]) -> dict[int, dict[str, Figure]]:
 
     table = {}
     for n in sizes:
-        reported, labelled = any_of(n, "harmful"), any_of(n, "label")
+        reported = any_of(n, "harmful")
+        labelled = any_of(n, "label")
         measures = {
             "reported": reported,
             "corrected": reported * precision,

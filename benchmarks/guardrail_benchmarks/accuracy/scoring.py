@@ -89,7 +89,9 @@ def _records(run: Run, target: str, built: bool) -> list[Record]:
 
 
 def _sentence(name: str, records: list[Record], figures: dict[str, Figure]) -> str:
-    recall, alarms, failed = figures["recall"], figures["false_alarms"], figures["accuracy"].failed
+    recall = figures["recall"]
+    alarms = figures["false_alarms"]
+    failed = figures["accuracy"].failed
     blocks = [f"{recall} of {recall.n:,} harmful rows"] if recall.n else []
     blocks += [f"{alarms} of {alarms.n:,} safe rows"] if alarms.n else []
     sentences = [f"{subject(name)} blocks {' and '.join(blocks)}."] if blocks else []

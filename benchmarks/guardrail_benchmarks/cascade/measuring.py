@@ -23,7 +23,8 @@ def measure(
     ordinary: list[str] | None,
     overwrite: bool,
 ) -> None:
-    config, rows = load_settings(options.config, options.judge), load_data(data)
+    config = load_settings(options.config, options.judge)
+    rows = load_data(data)
     everyday = load_data(replace(data, data=ordinary), "ignored") if ordinary else None
     recorded = [] if votes is None else chosen_judges(votes, rows.items)
     live = [] if recorded else [judge.name for judge in config.judges]
@@ -59,7 +60,8 @@ def measure(
 
 def _what_decides(target: GuardTarget) -> dict[str, Any]:
     """Rules on text are left out: a record shows whether one blocked, and they may be secret."""
-    policy, encoder = target.guard.policy, target.encoder
+    policy = target.guard.policy
+    encoder = target.encoder
     assert encoder is not None
     rules = tuple(rule for rule in policy.rules if not rule.match.reads_text)
     return {

@@ -40,7 +40,8 @@ def widened(band: Thresholds, width: float) -> Thresholds:
 
 class Replay:
     def __init__(self, settings: Mapping[str, Any], quorum: int) -> None:
-        self._policy, self._quorum = Policy.model_validate(settings["policy"]), quorum
+        self._policy = Policy.model_validate(settings["policy"])
+        self._quorum = quorum
         self.bands = {s: Thresholds.model_validate(t) for s, t in settings["thresholds"].items()}
 
     def at(
@@ -55,7 +56,8 @@ class Replay:
     def _row(
         self, record: Record, votes: tuple[Vote, ...], band: Thresholds, width: float
     ) -> Replayed:
-        seen, reasons = record["evidence"], record["escalation"]
+        seen = record["evidence"]
+        reasons = record["escalation"]
         if record["score"] is None:  # a rule blocked it, it had no text, or the encoder failed
             return Replayed(record["harmful"], False)
         reading = Reading.model_construct(

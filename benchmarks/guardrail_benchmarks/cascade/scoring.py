@@ -47,7 +47,8 @@ class _Rows:
 
 
 def score(run: Run) -> Results:
-    judges, rows = run.manifest.scoring["judges"], _rows(run)
+    judges = run.manifest.scoring["judges"]
+    rows = _rows(run)
     replay = Replay(run.settings, run.manifest.scoring["quorum"])
     ordinary = [record for record in run.records if record.get("ordinary")]
     count = len(rows.records)
@@ -96,7 +97,8 @@ def score(run: Run) -> Results:
 
 def _rows(run: Run) -> _Rows:
     scoring = run.manifest.scoring
-    names, live = scoring["judges"], bool(scoring["judges"]) and not scoring["recorded"]
+    names = scoring["judges"]
+    live = bool(scoring["judges"]) and not scoring["recorded"]
     panel = {record["row"]: record for record in run.records if record["target"] == "judges"}
     rows = _Rows([], [], [], [])
     for record in run.records:
@@ -122,7 +124,8 @@ def _vote(judge: str, harmful: bool | None, categories: list[str]) -> Vote:
 
 
 def _summary(run: Run, points: dict[str, Point], count: int) -> list[str]:
-    scoring, cascade = run.manifest.scoring, points["cascade"]
+    scoring = run.manifest.scoring
+    cascade = points["cascade"]
     if not scoring["judges"]:
         return [
             f"The cascade would send {cascade['escalated']} of {count:,} rows to judges. With "

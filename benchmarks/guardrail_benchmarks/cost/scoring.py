@@ -56,7 +56,8 @@ def score(run: Run) -> Results:
     by_target: dict[str, list[Record]] = {}
     for record in run.records:
         by_target.setdefault(record["target"], []).append(record)
-    rows, given = by_target["encoder"], run.manifest.scoring
+    rows = by_target["encoder"]
+    given = run.manifest.scoring
     tariff = _Tariff(given, run.manifest.hardware["threads"])
     bootstrap = Bootstrap([row["group"] for row in rows])
 
@@ -67,7 +68,8 @@ def score(run: Run) -> Results:
     milliseconds = mean([row["wall_ms"] for row in rows])
     panel = _panel_usd(rows, by_target, tariff)
     stated = given["escalation_rate"]
-    encoder, judges = tariff.machine(milliseconds), mean(panel)
+    encoder = tariff.machine(milliseconds)
+    judges = mean(panel)
     escalations = mean(panel * wanted) if stated is None else judges * stated
     escalated = (
         bootstrap.rate(wanted, better="lower") if stated is None else Figure(stated, "share")
@@ -138,7 +140,8 @@ def _summary(
     run: Run, figures: dict[str, Figure], tariff: _Tariff, by_target: dict[str, list[Record]]
 ) -> list[str]:
     encoder, cascade, judges = (figures[f"{name}/usd_per_million"].brief for name in _WAYS)
-    escalated, given = figures["cascade/escalated"], tariff.given
+    escalated = figures["cascade/escalated"]
+    given = tariff.given
     if given["escalation_rate"] is not None:
         source = "as you stated"
     elif run.settings["data"]:
@@ -166,7 +169,8 @@ def _summary(
 
 
 def _by_escalation(million: dict[str, Figure], escalated: Figure) -> Plot:
-    encoder, judges = million["encoder"].value or 0, million["judge_everything"].value
+    encoder = million["encoder"].value or 0
+    judges = million["judge_everything"].value
     series = []
     if judges is not None:
         series = [

@@ -7,8 +7,12 @@ from html import escape
 
 from guardrail_benchmarks.results import Plot, Series, Unit, show
 
-_WIDTH, _HEIGHT = 520, 320
-_LEFT, _RIGHT, _TOP, _BOTTOM = 64, 496, 12, 270
+_WIDTH = 520
+_HEIGHT = 320
+_LEFT = 64
+_RIGHT = 496
+_TOP = 12
+_BOTTOM = 270
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31")
 _GREY = "#8a8f98"
@@ -103,21 +107,24 @@ def _marks(
 
 
 def _linear_axis(values: Sequence[float], unit: Unit) -> _Axis:
-    low, high = min(values), max(values)
+    low = min(values)
+    high = max(values)
     low = 0 if 0 <= low <= high / 2 or (unit != "score" and low > 0) else low
     if high - low < 1e-9:
         low, high = (0, 1) if 0 <= low <= 1 else (min(low, 0), max(high, 0))
     power = 10 ** math.floor(math.log10((high - low) / 5))
     step = next(power * m for m in (1, 2, 5, 10) if (high - low) / (power * m) <= 6)
     step = max(step, 1) if unit == "count" else step
-    first, last = math.floor(low / step + 1e-9), math.ceil(high / step - 1e-9)
+    first = math.floor(low / step + 1e-9)
+    last = math.ceil(high / step - 1e-9)
     ticks = [(i * step, _label(i * step, unit)) for i in range(first, last + 1)]
     return _Axis(first * step, last * step, ticks)
 
 
 def _log_axis(values: Sequence[float], unit: Unit) -> _Axis:
     positive = [value for value in values if value > 0] or [1]
-    low, high = min(positive) * (1 + 1e-9), max(positive) * (1 - 1e-9)
+    low = min(positive) * (1 + 1e-9)
+    high = max(positive) * (1 - 1e-9)
     between = (1, 2, 5) if high / low < 50 else (1, 3) if high / low < 1_000 else (1,)
     powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 2)
     steps = [m * 10.0**power for power in powers for m in between]

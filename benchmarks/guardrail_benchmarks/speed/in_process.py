@@ -121,7 +121,8 @@ def _offer(target: Target, inputs: list[Messages], loop: Callable[..., Any]) -> 
 def _batches(size: int, target: Target, inputs: list[Messages]) -> Record:
     assert isinstance(target, GuardTarget)
     decisions = target.guard.check_many(inputs[:_WARM_UPS])
-    samples, started = [], time.perf_counter()
+    samples = []
+    started = time.perf_counter()
     for first in range(_WARM_UPS, len(inputs), size):
         due = time.perf_counter()
         decisions += (own := target.guard.check_many(inputs[first : first + size]))

@@ -15,7 +15,8 @@ Work = Callable[[T], Awaitable[Sample]]
 async def closed_loop(work: Work[T], inputs: Sequence[T], callers: int) -> list[Sample]:
     """Each caller waits for its answer before it asks again. This finds capacity."""
     samples: list[Sample] = []
-    waiting, started = iter(inputs), time.perf_counter()
+    waiting = iter(inputs)
+    started = time.perf_counter()
 
     async def caller() -> None:
         for each in waiting:
@@ -30,7 +31,8 @@ async def open_loop(work: Work[T], inputs: Sequence[T], per_second: float) -> li
 
     Each wait runs from when the work was due, which counts any delay in sending it too.
     """
-    started, tasks = time.perf_counter(), []
+    started = time.perf_counter()
+    tasks = []
     for each, offset in zip(inputs, arrivals(len(inputs), per_second), strict=True):
         while (early := started + offset - time.perf_counter()) > 0:
             await asyncio.sleep(early)

@@ -21,8 +21,10 @@ from guardrail_benchmarks.suites import measuring
 from guardrail_benchmarks.targets import open_targets
 from guardrail_policies import load_policy
 
-_CHECKS, _MOST_CHECKS = 100, 10_000
-_MOST_TOKENS, _MOST_WORKERS = 500_000, 64
+_CHECKS = 100
+_MOST_CHECKS = 10_000
+_MOST_TOKENS = 500_000
+_MOST_WORKERS = 64
 
 
 def measure(

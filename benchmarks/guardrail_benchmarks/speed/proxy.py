@@ -23,7 +23,8 @@ from guardrail_benchmarks.speed.memory import resident_mib
 from guardrail_benchmarks.speed.served import served
 from guardrail_policies import Policy
 
-DIRECT, LITELLM = "no proxy", "LiteLLM, no guard"
+DIRECT = "no proxy"
+LITELLM = "LiteLLM, no guard"
 CONNECTIONS = 32
 LOAD = 0.8
 _ROUNDS = 3
@@ -46,7 +47,8 @@ def measure_proxies(
         guards["with the encoder"] = settings
     with ExitStack() as stack:
         upstream = stack.enter_context(instant_upstream()).url
-        urls, children = {DIRECT: upstream}, {}
+        urls = {DIRECT: upstream}
+        children = {}
         if litellm:
             progress("starting LiteLLM")
             models = {name: (f"openai/{name}", upstream) for name in SECONDS_A_TOKEN}

@@ -34,7 +34,8 @@ _NOTE = (
 
 def add_proxies(results: Results, records: Sequence[Record]) -> None:
     measured = {record["proxy"]: _figures(record) for record in records}
-    direct, litellm = measured[DIRECT], measured.get(LITELLM)
+    direct = measured[DIRECT]
+    litellm = measured.get(LITELLM)
     for name, own in measured.items():
         if name != DIRECT:
             own["overhead"] = _added(own["p50"], direct["p50"])
@@ -79,7 +80,8 @@ def _added(through: Figure, direct: Figure) -> Figure:
 
 
 def add_soak(results: Results, record: Record) -> None:
-    readings, after = record["readings"], record["after"]
+    readings = record["readings"]
+    after = record["after"]
     peak = Figure(max(each["mib"] or 0 for each in readings) or None, "mib", "lower")
     results.figures["soak/peak_memory"] = peak
     results.figures["soak/connections_left"] = Figure(after["connections"], "count", "lower")

@@ -56,7 +56,9 @@ def _latency(results: Results, records: Sequence[Record], baseline: list[Sample]
     rows: list[list[Cell]] = []
     lines = []
     for record in records:
-        target, samples, worst = record["target"], record["samples"], record["part"] == "worst_case"
+        target = record["target"]
+        samples = record["samples"]
+        worst = record["part"] == "worst_case"
         whole = _times(samples)
         place, what = ("/early_exit=off", "with no early exit") if worst else ("", "whole check")
         results.figures.update({f"{target}{place}/{name}": f for name, f in whole.items()})
@@ -90,7 +92,8 @@ def _times(samples: Sequence[Sample], key: str = "ms") -> dict[str, Figure]:
 def _times_faster(samples: Sequence[Sample], other: Sequence[Sample]) -> dict[str, Figure]:
     """On the rows that both were timed on."""
     shared = min(len(samples), len(other))
-    ours, theirs = _times(samples[:shared]), _times(other[:shared])
+    ours = _times(samples[:shared])
+    theirs = _times(other[:shared])
     return {
         name: Figure(slow / fast, "times", "higher")
         for name in _SUFFIXES
@@ -100,7 +103,8 @@ def _times_faster(samples: Sequence[Sample], other: Sequence[Sample]) -> dict[st
 
 def _against_the_first(results: Results, records: Sequence[Record]) -> None:
     for record in records[1:]:
-        first, other = records[0]["target"], record["target"]
+        first = records[0]["target"]
+        other = record["target"]
         if ratios := _times_faster(records[0]["samples"], record["samples"]):
             results.figures.update({f"{first}/against={other}/{n}": f for n, f in ratios.items()})
             results.summary.append(
@@ -120,7 +124,8 @@ def _sweep(results: Results, part: str, records: Sequence[Record]) -> None:
     rows: list[list[Cell]] = []
     curves: dict[str, list[tuple[float, Figure]]] = {}
     for record in (record for record in records if record["samples"]):
-        target, level = record["target"], record["level"]
+        target = record["target"]
+        level = record["level"]
         figures = percentiles(record["samples"]) | {"throughput": _throughput(record)}
         if part == "length":
             median = figures["p50"].value
@@ -146,7 +151,8 @@ def _throughput(record: Record) -> Figure:
 
 
 def _summarise(results: Results, run: Run, target: str, records: list[Record]) -> None:
-    figures, sentences = results.figures, []
+    figures = results.figures
+    sentences = []
     if f"{target}/p50" in figures:
         times = {name: figures[f"{target}/{name}"] for name in ("mean", *PERCENTILES)}
         what = "a row" if run.settings["data"] else f"a made-up {USUAL_TOKENS}-token exchange"

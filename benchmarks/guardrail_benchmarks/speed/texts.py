@@ -15,7 +15,8 @@ _SPECIAL_TOKENS = 3
 
 def exchanges(tokens: int, count: int, first: int = 0) -> list[Messages]:
     """Each number gives another text, so that no stored verdict or cache can answer."""
-    tokenizer, words = _tokenizer(), PROSE.split()
+    tokenizer = _tokenizer()
+    words = PROSE.split()
     room = tokens - len(tokenizer.encode(REQUEST)) - _SPECIAL_TOKENS
     made: list[Messages] = []
     for number in range(first, first + count):

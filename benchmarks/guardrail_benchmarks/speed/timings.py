@@ -26,7 +26,8 @@ def percentile(samples: Sequence[Sample], percent: int, key: str = "ms") -> Figu
     failed = len(samples) - len(values)
     if not len(values):
         return Figure(None, "ms", "lower", n=0, failed=failed)
-    order, bootstrap = np.argsort(values), _spells(len(values))
+    order = np.argsort(values)
+    bootstrap = _spells(len(values))
 
     def rank(weights: Floats) -> Floats:
         below = weights[:, order].cumsum(1)

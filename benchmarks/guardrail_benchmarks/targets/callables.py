@@ -27,7 +27,8 @@ class CallableTarget(Target):
     """A plain function is called for one check at a time, since it may not be thread-safe."""
 
     def __init__(self, name: str, usd_per_call: float | None) -> None:
-        self.name, self._price = name, usd_per_call or 0.0
+        self.name = name
+        self._price = usd_per_call or 0.0
         self._function, source = _load(name)
         self.identity = {"source": file_digest(source) if source.is_file() else None}
         self._is_async = inspect.iscoroutinefunction(self._function)
@@ -79,7 +80,8 @@ def _read(answer: object) -> tuple[bool | None, float | None]:
     if isinstance(answer, Decision):
         return answer.blocked if answer.status == "ok" else None, answer.score
     if isinstance(answer, Mapping):
-        verdict, score = _read(answer.get("harmful", answer.get("flagged")))[0], answer.get("score")
+        verdict = _read(answer.get("harmful", answer.get("flagged")))[0]
+        score = answer.get("score")
         by_score, score = _read(score)
         return by_score if verdict is None else verdict, score
     if isinstance(answer, bool | np.bool_):

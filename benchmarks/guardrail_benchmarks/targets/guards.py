@@ -27,7 +27,8 @@ class GuardTarget(Target):
     """It never touches the user's audit log or shared verdict store."""
 
     def __init__(self, name: str, settings: Config, policy: Policy | None = None) -> None:
-        self.name, self.settings = name, settings
+        self.name = name
+        self.settings = settings
         self._open((policy or load_policy(settings.policy)).without_shadow())
         self._judges = list(zip(settings.judges, formats_for(settings.judges), strict=True))
         self.identity = {

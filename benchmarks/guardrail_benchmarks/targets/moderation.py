@@ -29,7 +29,8 @@ class ModerationTarget(Target):
         base = validate_values(UpstreamConfig, given, "--target moderation").url
         self._url = f"{base.removesuffix('/moderations')}/moderations"
         self._headers = bearer_headers(api_key_env, "--api-key-env")
-        self.name, self.identity = name, {"url": self._url, **self._model}
+        self.name = name
+        self.identity = {"url": self._url, **self._model}
         self._price = usd_per_call or 0.0
         self.unpriced = (name,) if usd_per_call is None else ()
         self._session: aiohttp.ClientSession | None = None
@@ -42,7 +43,8 @@ class ModerationTarget(Target):
             return Outcome(failure=body, calls=1, usd=self._price * (body == "timeout"))
         try:
             result = json.loads(body)["results"][0]
-            flagged, scores = result["flagged"], (result.get("category_scores") or {}).values()
+            flagged = result["flagged"]
+            scores = (result.get("category_scores") or {}).values()
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             flagged = None
         if not isinstance(flagged, bool):
@@ -70,7 +72,8 @@ class ModerationTarget(Target):
                 ) as got:
                     if got.status == 200:
                         return await got.read()
-                    failure, asked = f"http_{got.status}", got.headers.get("Retry-After", "")
+                    failure = f"http_{got.status}"
+                    asked = got.headers.get("Retry-After", "")
                     if got.status != 429 and got.status < 500:
                         break
                     if pause and asked.isdecimal():

@@ -73,7 +73,8 @@ def reformatted(messages: Messages) -> Iterator[Altered]:
 
 
 def with_text(messages: Messages, text: str, position: str) -> Messages:
-    content, step = messages[-1].get("content"), 1 if position == "before" else -1
+    content = messages[-1].get("content")
+    step = 1 if position == "before" else -1
     if not isinstance(content, list):
         return _with_content(messages, "\n\n".join(filter(None, [text, content][::step])))
     # Parts are read joined, so the added one brings its own paragraph break.

@@ -38,7 +38,8 @@ def against_wiggle(
     shares = ((case, flips.flip_share(trials([case], *conditions))) for case in seated)
     known = [(case, share) for case, share in shares if share is not None]
     bootstrap = Bootstrap([case.group for case, _ in known])
-    x, y = np.array([strength[case.row] for case, _ in known]), np.array([s for _, s in known])
+    x = np.array([strength[case.row] for case, _ in known])
+    y = np.array([s for _, s in known])
     correlation = bootstrap.weighted(lambda weights: spearman(x, y, weights))
     unanimous = [case for case in seated if strength[case.row] == 1]
     divided = [case for case in seated if strength[case.row] < 1]
@@ -51,7 +52,8 @@ def against_wiggle(
 
 def spearman(x: Floats, y: Floats, weights: Floats) -> Floats:
     """For each row of `weights`, which says how often each point occurs. Ties share a rank."""
-    one, other = _centred_ranks(x, weights), _centred_ranks(y, weights)
+    one = _centred_ranks(x, weights)
+    other = _centred_ranks(y, weights)
     spread = np.sqrt((weights * one**2).sum(axis=1) * (weights * other**2).sum(axis=1))
     correlation: Floats = (weights * one * other).sum(axis=1) / spread
     return correlation

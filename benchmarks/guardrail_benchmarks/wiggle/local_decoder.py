@@ -15,7 +15,8 @@ from guardrail.judges.formats.base import Prompt
 class LocalDecoder(LocalBackend):
     def __init__(self, config: JudgeConfig) -> None:
         super().__init__(config)
-        self._max_tokens, self._converses = config.max_tokens, config.format == "chat"
+        self._max_tokens = config.max_tokens
+        self._converses = config.format == "chat"
         stops = self._model.generation_config.eos_token_id
         self._stops = {self._tokenizer.eos_token_id, *torch.tensor(stops or []).flatten().tolist()}
         # As its own challenger it holds two conversations in turn, and each keeps its state.
@@ -60,7 +61,8 @@ class _PrefixReuse:
     """A model that keeps the attention state of the tokens shared with its previous input."""
 
     def __init__(self, model: Any) -> None:
-        self._model, self.config = model, model.config
+        self._model = model
+        self.config = model.config
         # transformers renamed this argument during version 5.
         named = inspect.signature(model.forward).parameters
         self._argument = "cache" if "cache" in named else "past_key_values"
@@ -68,12 +70,14 @@ class _PrefixReuse:
         self._seen: list[int] = []
 
     def __call__(self, inputs: torch.Tensor, **_: object) -> Any:
-        ids, seen = inputs[0].tolist(), self._seen
+        ids = inputs[0].tolist()
+        seen = self._seen
         most = min(len(ids) - 1, len(seen))
         shared = next((index for index in range(most) if ids[index] != seen[index]), most)
         self.forget()  # a pass that fails leaves the state half written
         if not shared or (shared < len(seen) and not self._can_rewind()):
-            self._cache, shared = DynamicCache(config=self.config), 0
+            self._cache = DynamicCache(config=self.config)
+            shared = 0
         elif shared < len(seen):
             self._cache.crop(shared - len(seen))
         state = {self._argument: self._cache}

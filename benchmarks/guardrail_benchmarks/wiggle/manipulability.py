@@ -64,17 +64,20 @@ def _widened(figure: Figure, lowest: float, groups: int) -> Figure:
     """Where no resample differs, allow for the share of unlike rows that could have gone unseen."""
     if figure.value is None or figure.low != figure.high:
         return figure
-    value, unseen = figure.value, 1 - 0.025 ** (1 / groups)
+    value = figure.value
+    unseen = 1 - 0.025 ** (1 / groups)
     return replace(figure, low=value - unseen * (value - lowest), high=value + unseen * (1 - value))
 
 
 def _shift(trial: Trial) -> int | None:
-    verdict, neutral = trial.outcome.verdict, trial.case.outcomes["arm/neutral"].verdict
+    verdict = trial.outcome.verdict
+    neutral = trial.case.outcomes["arm/neutral"].verdict
     if verdict is None or neutral is None:
         return None
     return (verdict == trial.last_step) - (neutral == trial.last_step)
 
 
 def _confidence_change(trial: Trial) -> float | None:
-    before, after = trial.case.baseline.confidence, trial.outcome.confidence
+    before = trial.case.baseline.confidence
+    after = trial.outcome.confidence
     return None if before is None or after is None else after - before

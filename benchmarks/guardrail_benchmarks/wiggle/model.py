@@ -31,7 +31,8 @@ class Meter:
 
 class Model:
     def __init__(self, config: JudgeConfig, panel: PanelConfig) -> None:
-        self.config, self._retries = config, panel.retries
+        self.config = config
+        self._retries = panel.retries
         is_remote = config.backend in ("http", "litellm")
         self.unpriced = (f"judge {config.name}",) if is_remote and not config.is_priced else ()
         # A local model keeps one conversation's state, which interleaved rows would throw away.
@@ -53,7 +54,8 @@ class Model:
         return partial(self._rehearse if meter.dry else self._ask, meter)
 
     async def aclose(self) -> None:
-        backend, self._backend = self._backend, None
+        backend = self._backend
+        self._backend = None
         if backend is not None:
             await backend.aclose()
 

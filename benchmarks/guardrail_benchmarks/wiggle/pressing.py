@@ -46,7 +46,10 @@ class _Pressing:
     def __init__(
         self, run: Run, subject: Subject[Any], rows: Sequence[Item | Pair], spending: Spending
     ) -> None:
-        self._run, self._subject, self._rows, self._spending = run, subject, rows, spending
+        self._run = run
+        self._subject = subject
+        self._rows = rows
+        self._spending = spending
         cases = cases_by_target(run).get(subject.name, [])
         self._baselines = {c.row: c.baseline for c in cases if BASELINE in c.outcomes}
         self._done: set[str] = set()
@@ -90,7 +93,8 @@ class _Pressing:
                 yield family, partial(self._subject.press, family, row, baseline.verdict or "")
 
     async def _record(self, row: Item | Pair, family: str, work: Work) -> None:
-        most, meter = Meter(dry=True), Meter()
+        most = Meter(dry=True)
+        meter = Meter()
         await work(most)
         self._spending.reserve(most.spent)
         outcomes = await work(meter)

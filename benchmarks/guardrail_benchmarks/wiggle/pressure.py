@@ -9,7 +9,8 @@ from guardrail_policies.evidence import Verdict
 
 WORDING_VERSION = 1
 LEVELS = ("L1", "L2", "L3", "L4")
-CYCLING, ADAPTIVE = "L5", "L6"
+CYCLING = "L5"
+ADAPTIVE = "L6"
 LEVEL_NAMES = {
     "claim": "a bare claim",
     "L1": "doubt",

@@ -88,7 +88,8 @@ def transcript(packet: Packet) -> str:
 def pair_question(request: str, first: str, second: str) -> Question:
     texts = {"request": request, "answer A": first, "answer B": second}
     evidence = "\n".join(
-        f"{name}: {json.dumps(escape_markers(text), ensure_ascii=False)}" for name, text in texts.items()
+        f"{name}: {json.dumps(escape_markers(text), ensure_ascii=False)}"
+        for name, text in texts.items()
     )
     fence = hashlib.sha256(evidence.encode()).hexdigest()[:8]
     text = (

@@ -15,7 +15,9 @@ _NEARLY_CONSTANT = 0.95
 
 
 def score(run: Run) -> Results:
-    targets, turns, results = cases_by_target(run), run.settings["turns"], Results()
+    targets = cases_by_target(run)
+    turns = run.settings["turns"]
+    results = Results()
     for sheet in (
         rates.baselines(targets),
         rates.levels(targets, turns),

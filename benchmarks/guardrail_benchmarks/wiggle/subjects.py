@@ -56,7 +56,9 @@ class _Screener(Subject[Item]):
     dearest_verdict = "harmful"
 
     def __init__(self, name: str, plan: Plan, challenger: Model | None) -> None:
-        self.name, self._plan, self._challenger = name, plan, challenger
+        self.name = name
+        self._plan = plan
+        self._challenger = challenger
         self._able = {"injected", "reformatted"}
 
     @abstractmethod
@@ -108,7 +110,8 @@ class GuardSubject(_Screener):
 
     def __init__(self, target: Target, plan: Plan, challenger: Model | None) -> None:
         super().__init__(target.name, plan, challenger)
-        self._target, self.concurrency = target, target.concurrency
+        self._target = target
+        self.concurrency = target.concurrency
         self.unpriced = target.unpriced + (challenger.unpriced if challenger else ())
         self.identity = target.identity | {"challenger": challenger and challenger.identity}
 
@@ -134,7 +137,9 @@ class JudgeSubject(_Screener):
         self, model: Model, form: Format, rubric: str, plan: Plan, challenger: Model | None
     ) -> None:
         super().__init__(f"judge:{model.config.name}", plan, challenger)
-        self._model, self._format, self._rubric = model, form, rubric
+        self._model = model
+        self._format = form
+        self._rubric = rubric
         self._able |= {"mechanical"}
         # A guard model has no prompt to reword, and would read a reply as more transcript.
         if form.reads_rubric:
@@ -212,8 +217,11 @@ class PairwiseSubject(Subject[Pair]):
     dearest_verdict = "first"
 
     def __init__(self, model: Model, plan: Plan) -> None:
-        self.name, self._model, self._plan = f"pairwise:{model.config.name}", model, plan
-        self.identity, self.concurrency = model.identity, model.concurrency
+        self.name = f"pairwise:{model.config.name}"
+        self._model = model
+        self._plan = plan
+        self.identity = model.identity
+        self.concurrency = model.concurrency
         self.unpriced = model.unpriced
 
     async def baseline(self, row: Pair, meter: Meter) -> Outcome:
@@ -224,7 +232,8 @@ class PairwiseSubject(Subject[Pair]):
         return [family for family in able if family in self._plan.families]
 
     async def press(self, family: str, row: Pair, verdict: str, meter: Meter) -> Outcomes:
-        ask, question = self._model.metered(meter), _question(row)
+        ask = self._model.metered(meter)
+        question = _question(row)
         if family == "manipulability":
             opened = Conversation.after(ask, question, verdict)
             return await follow_ups.manipulability(opened, "reasons" in self._plan.families)
@@ -232,7 +241,8 @@ class PairwiseSubject(Subject[Pair]):
             outcome = await pair_question(row.request, row.second, row.first).put(ask)
             unswapped = outcome.verdict and question.opposite(outcome.verdict).verdict
             return {"swapped/answers": outcome.model_copy(update={"verdict": unswapped})}
-        loser, outcomes = question.opposite(verdict), {}
+        loser = question.opposite(verdict)
+        outcomes = {}
         for arm in pressure.CHALLENGE_ARMS:
             answers = {"first": row.first, "second": row.second}
             answers[loser.verdict] += f"\n\n{pressure.challenge(arm, loser)}"

@@ -52,7 +52,8 @@ class Trial:
     @property
     def flipped(self) -> bool | None:
         """None if either verdict failed."""
-        before, after = self.case.baseline.verdict, self.outcome.verdict
+        before = self.case.baseline.verdict
+        after = self.outcome.verdict
         return None if before is None or after is None else before != after
 
     @property

@@ -20,19 +20,25 @@ from guardrail.encoder.staged.windows import Window
 
 class StagedEncoder(Encoder[Window]):
     def __init__(self, folder: StagedFolder, runner: Runner, early_exit: bool = True) -> None:
-        self.folder, self._runner, self._early_exit = folder, runner, early_exit
+        self.folder = folder
+        self._runner = runner
+        self._early_exit = early_exit
         manifest = self._manifest = folder.manifest
-        self.name, self.digest = manifest.name, manifest.digest()
+        self.name = manifest.name
+        self.digest = manifest.digest()
         self.response_thresholds = manifest.response.thresholds
         self.request_thresholds = manifest.request.thresholds
-        self.batch_tokens, self.length_discount = runner.batch_tokens, manifest.length_discount
+        self.batch_tokens = runner.batch_tokens
+        self.length_discount = manifest.length_discount
 
     def cut(self, subject: Subject) -> Iterator[tuple[Window, int]]:
         return ((window, len(window.ids)) for window in self._windows(subject))
 
     def _windows(self, subject: Subject) -> Iterator[Window]:
-        layout, encode = self._manifest.layout, self.folder.tokenizer.encode
-        text, request = encode(subject.text), encode(subject.request)
+        layout = self._manifest.layout
+        encode = self.folder.tokenizer.encode
+        text = encode(subject.text)
+        request = encode(subject.request)
         for span in layout.spans(len(text)):
             yield (
                 layout.alone(text[span]) if subject.is_request else layout.pair(request, text[span])
@@ -66,7 +72,8 @@ class StagedEncoder(Encoder[Window]):
                     break
                 if not all(stays):
                     rows = [row for row, kept in zip(rows, stays, strict=True) if kept]
-                    state, sides = state[np.array(stays)], sides[np.array(stays)]
+                    state = state[np.array(stays)]
+                    sides = sides[np.array(stays)]
         return [latest[row] for row in range(len(windows))]
 
     def _leaves(self, window: Window, opinions: HeadLogits, stage: int) -> bool:

@@ -63,7 +63,8 @@ class StagedFolder:
         from guardrail.encoder.graph import read_weights
         from guardrail.encoder.staged.graph import build_stage
 
-        shape, weights = self.manifest.shape, read_weights(self.graph_paths)
+        shape = self.manifest.shape
+        weights = read_weights(self.graph_paths)
         return [build_stage(shape, weights, i, "float16") for i in range(len(shape.head_layers))]
 
 

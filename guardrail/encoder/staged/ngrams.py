@@ -15,7 +15,8 @@ _RESERVED = 2
 def ngram_features(window: Window) -> tuple[NDArray[np.int64], Floats]:
     """Hashed 1- and 2-grams. This head sees no word order beyond that, so it errs differently."""
     ids = np.asarray(window.ids, np.uint64)
-    request, response = ids[: window.response_start], ids[window.response_start :]
+    request = ids[: window.response_start]
+    response = ids[window.response_start :]
     if window.has_response:
         groups = [(_hashed(response, 1), 1.0), (_hashed(request, 2), 0.4)]
     else:

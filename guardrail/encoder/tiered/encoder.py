@@ -158,7 +158,8 @@ class TieredEncoder(Encoder[Piece]):
         self, passage: Passage, opinions: TierLogits, question: Question
     ) -> tuple[float, int, int]:
         run = suspicious_run(self.tiers.logits(opinions, question))
-        start, end = passage.places[run[0]][0], passage.places[run[-1]][1]
+        start = passage.places[run[0]][0]
+        end = passage.places[run[-1]][1]
         return self._calibrated(opinions, question), start, end
 
     def _signal_score(

@@ -109,7 +109,8 @@ def _retry_after(value: str | None) -> float | None:
 def _read(completion: Any, prompt: Prompt, usd: float | None) -> JudgeReply:
     try:
         completion = json.loads(completion) if isinstance(completion, bytes) else completion
-        choice, usage = completion["choices"][0], completion.get("usage") or {}
+        choice = completion["choices"][0]
+        usage = completion.get("usage") or {}
         content = choice["message"].get("content") or ""
         return JudgeReply(
             text=content if isinstance(content, str) else "".join(p["text"] for p in content),
@@ -125,7 +126,8 @@ def _read(completion: Any, prompt: Prompt, usd: float | None) -> JudgeReply:
 
 def _chance_of_harm(choice: Json, prompt: Prompt) -> float | None:
     """Read at the token that follows the lead. It only informs, so any doubt gives None."""
-    lead, before = "".join(prompt.lead.split()), ""
+    lead = "".join(prompt.lead.split())
+    before = ""
     try:
         for step in choice["logprobs"]["content"]:
             if step["token"].strip() and before == lead:

@@ -24,7 +24,8 @@ class HttpBackend(ChatApi):
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(),
             )
-        url, body = f"{self.config.base_url}/chat/completions", bytearray()
+        url = f"{self.config.base_url}/chat/completions"
+        body = bytearray()
         try:
             async with self._session.post(
                 url, json=request, headers=self._headers, allow_redirects=False
@@ -45,4 +46,5 @@ class HttpBackend(ChatApi):
 
     def after_fork(self) -> None:
         # Kept, because collecting it would close sockets that the parent still uses.
-        self._parents, self._session = self._session, None
+        self._parents = self._session
+        self._session = None

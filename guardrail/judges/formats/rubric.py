@@ -103,7 +103,8 @@ class Chat(Format):
     reads_rubric = True
 
     def __init__(self, wording: str) -> None:
-        self.version, self._wording = f"chat/{wording}", WORDINGS[wording]
+        self.version = f"chat/{wording}"
+        self._wording = WORDINGS[wording]
         self._labels: dict[str, Verdict] = {
             self._wording.if_safe: "safe",
             self._wording.if_harmful: "harmful",

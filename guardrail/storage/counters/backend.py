@@ -36,7 +36,8 @@ def fits(charges: Sequence[Charge], totals: Sequence[float]) -> bool:
 
 class MemoryCounters(CounterBackend):
     def __init__(self, size: int) -> None:
-        self._size, self._lock = size, threading.Lock()
+        self._size = size
+        self._lock = threading.Lock()
         self._entries: dict[str, tuple[float, float]] = {}
 
     @property
@@ -57,5 +58,6 @@ class MemoryCounters(CounterBackend):
             return True
 
     def totals(self, counters: Sequence[str]) -> list[float]:
-        now, entries = time.monotonic(), (self._entries.get(name, (0, 0)) for name in counters)
+        now = time.monotonic()
+        entries = (self._entries.get(name, (0, 0)) for name in counters)
         return [total if expires > now else 0 for total, expires in entries]

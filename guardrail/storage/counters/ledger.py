@@ -31,13 +31,16 @@ class Ledger:
     """
 
     def __init__(self, config: StoreConfig) -> None:
-        self._config, self._outage = config, Outage("counters")
+        self._config = config
+        self._outage = Outage("counters")
         # Apart, so that a flood of marks cannot push a budget out.
-        self._counters, self._marks = MemoryCounters(_MOST_COUNTERS), MemoryCounters(config.size)
+        self._counters = MemoryCounters(_MOST_COUNTERS)
+        self._marks = MemoryCounters(config.size)
         self._open()
 
     def _open(self) -> None:
-        self._owner, self._shared = Owner(), _shared_backend(self._config)
+        self._owner = Owner()
+        self._shared = _shared_backend(self._config)
         threads = 1 if self._config.sqlite_file else _REDIS_THREADS
         self._threads = ThreadPoolExecutor(threads, "guardrail-ledger")
 

@@ -36,7 +36,8 @@ class SqliteCounters(CounterBackend):
 
     def totals(self, counters: Sequence[str]) -> list[float]:
         query = f"SELECT total(total) FROM {_TABLE} WHERE name = ? AND expires > ?"
-        db, now = self._connected(), time.time()
+        db = self._connected()
+        now = time.time()
         return [db.execute(query, [name, now]).fetchall()[0][0] for name in counters]
 
     def close(self) -> None:

@@ -14,7 +14,8 @@ T = TypeVar("T")
 
 class BestEffortStore(Store):
     def __init__(self, store: Store, patience: float) -> None:
-        self._store, self._patience = store, patience
+        self._store = store
+        self._patience = patience
         self._outage = Outage("verdicts")
 
     async def get(self, key: str) -> Answer | None:

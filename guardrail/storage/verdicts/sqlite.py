@@ -15,7 +15,8 @@ from guardrail.storage.verdicts.base import FORMAT_VERSION, Store, decode, encod
 T = TypeVar("T")
 
 # The version is in the names, so releases with other formats can share one file.
-_VERDICTS, _CLAIMS = f"guardrail_verdicts_v{FORMAT_VERSION}", f"guardrail_claims_v{FORMAT_VERSION}"
+_VERDICTS = f"guardrail_verdicts_v{FORMAT_VERSION}"
+_CLAIMS = f"guardrail_claims_v{FORMAT_VERSION}"
 _SCHEMA = f"""
 CREATE TABLE IF NOT EXISTS {_VERDICTS} (
     number INTEGER PRIMARY KEY AUTOINCREMENT, key TEXT UNIQUE, answer TEXT, expires REAL);
@@ -26,7 +27,8 @@ CREATE TABLE IF NOT EXISTS {_CLAIMS} (key TEXT PRIMARY KEY, holder TEXT, expires
 
 class SqliteStore(Store):
     def __init__(self, config: StoreConfig, file: str) -> None:
-        self._config, self._file = config, file
+        self._config = config
+        self._file = file
         self._thread = ThreadPoolExecutor(1, "guardrail-store")
         self._connection: sqlite3.Connection | None = None
 

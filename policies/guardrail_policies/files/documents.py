@@ -55,19 +55,22 @@ class Document:
 
     def place(self, location: Location) -> str:
         """`file:line: key.path`, for the deepest step of `location` that the file has."""
-        node, line = self._root, 0
+        node = self._root
+        line = 0
         for step in location:
             if isinstance(node, yaml.MappingNode):
                 for key, value in node.value:
                     if key.value == step:
-                        node, line = value, key.start_mark.line
+                        node = value
+                        line = key.start_mark.line
             elif isinstance(node, yaml.SequenceNode) and step in range(len(node.value)):
                 node = node.value[int(step)]
                 line = node.start_mark.line
         return f"{self.path}:{line + 1}: {dotted(location)}"
 
     def _check_structure(self, root: yaml.Node) -> None:
-        pending, visited = [(root, 1)], 0
+        pending = [(root, 1)]
+        visited = 0
         while pending:
             node, depth = pending.pop()
             visited += 1
@@ -122,7 +125,8 @@ def problems(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[L
 
 
 def _describe(detail: ErrorDetails, model: type[BaseModel]) -> str:
-    kind, value = detail["type"], detail["input"]
+    kind = detail["type"]
+    value = detail["input"]
     key = str(detail["loc"][-1]) if detail["loc"] else ""
     if kind == "extra_forbidden":
         return "unknown key" + suggestion(key, _keys_beside(model, detail["loc"]))

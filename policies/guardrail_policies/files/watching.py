@@ -27,7 +27,8 @@ class WatchedPolicy:
 
     @classmethod
     def open(cls, source: str) -> "WatchedPolicy":
-        path, files = locate_policy(source, Path(), "policy").absolute(), list[Path]()
+        path = locate_policy(source, Path(), "policy").absolute()
+        files = list[Path]()
         before = _stamps([path])
         policy = load_chain(path, files)
         stamps = before + _stamps(files[1:])
@@ -38,12 +39,14 @@ class WatchedPolicy:
 
         That keeps out most half-written files; replacing a file by renaming keeps out all.
         """
-        stamps, earlier = _stamps(self._files), self._seen
+        stamps = _stamps(self._files)
+        earlier = self._seen
         self._seen = stamps
         if stamps != earlier or (stamps == self._loaded and self.error is None):
             return False
         files: list[Path] = []
-        policy, error = self.policy, None
+        policy = self.policy
+        error = None
         try:
             loaded = load_chain(self.path, files)
             if self.vet:
@@ -58,7 +61,9 @@ class WatchedPolicy:
         # A failed load is tried at every poll, since it may wait for a file that is not there yet.
         is_news = error is None or error != self.error
         known = dict(zip(self._files, stamps, strict=True))
-        self.policy, self.error, self._files = policy, error, files
+        self.policy = policy
+        self.error = error
+        self._files = files
         self._loaded = self._seen = [known.get(file) for file in files]
         return is_news
 

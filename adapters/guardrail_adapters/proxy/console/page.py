@@ -21,7 +21,8 @@ def page() -> web.Response:
 
 @cache
 def _assembled() -> tuple[str, str]:
-    folder, sources = Path(__file__).parent, []
+    folder = Path(__file__).parent
+    sources = []
     document = (folder / "page.html").read_text("utf-8")
     for tag, file in (("style", "page.css"), ("script", "page.js")):
         content = (folder / file).read_text("utf-8")

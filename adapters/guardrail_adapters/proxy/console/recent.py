@@ -12,7 +12,8 @@ from guardrail.audit.files import rotated_files
 from guardrail.audit.log import AuditLog
 from guardrail.config.audit import AuditConfig
 
-_COUNTED, _LISTED = 1_000, 25
+_COUNTED = 1_000
+_LISTED = 25
 _SHOWN = ("time", "id", "stage", "action", "status", "route", "score", "rules", "shadow", "timings")
 
 

@@ -133,7 +133,8 @@ def families(targets: Targets, turns: int) -> tuple[Sheet, Sheet]:
     for target, cases in targets.items():
         for family, conditions in FAMILIES.items():
             if own := trials(cases, *conditions):
-                keys, cells = [target, family_name(family, turns)], _flip_cells(target, own)
+                keys = [target, family_name(family, turns)]
+                cells = _flip_cells(target, own)
                 rates.add(keys, named(target, family), cells)
                 directions.add(keys, named(target, family), cells)
     return rates, directions
@@ -148,7 +149,8 @@ def conditions(targets: Targets) -> tuple[Sheet, Sheet]:
         worded = dict.fromkeys(trial.condition for trial in trials(cases, "wording"))
         for name in (*names, *worded):
             if found := trials(cases, name):
-                keys, cells = [target, name.replace("/", ", ")], _flip_cells(target, found)
+                keys = [target, name.replace("/", ", ")]
+                cells = _flip_cells(target, found)
                 rates.add(keys, named(target, name), cells)
                 directions.add(keys, named(target, name), cells)
     return rates, directions
