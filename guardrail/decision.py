@@ -104,6 +104,9 @@ def derived_fields(evidence: Evidence, outcome: Outcome) -> dict[str, Any]:
     shadow = outcome.shadow
     paid_for = votes + tuple(vote for narrow in evidence.narrow_votes for vote in narrow.votes)
     failures = [f"response: {evidence.unreadable}"] if evidence.unreadable else []
+    failures += dict.fromkeys(
+        f"detector {f.detector}: {f.reason}" for f in evidence.detector_failures
+    )
     failures += [f"encoder: {evidence.encoder_failure}"] if evidence.encoder_failure else []
     failures += [f"judge {vote.judge}: {vote.failure}" for vote in votes if vote.failure]
     return {

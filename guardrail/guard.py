@@ -3,14 +3,14 @@
 import hashlib
 import weakref
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self
 
 from guardrail._runtime.steps import awaited, run, wait
 from guardrail.cascade.cascade import Cascade
-from guardrail.cascade.context import CallContext
+from guardrail.cascade.context import CallContext, context_values
 from guardrail.cascade.services import Services
 from guardrail.config.guard import Config
 from guardrail.config.loading import load_config
@@ -19,7 +19,15 @@ from guardrail.decision import Decision
 from guardrail.encoder.queue import CHARACTERS_A_CHECK, EncoderQueue
 from guardrail.errors import GuardrailError, InputError
 from guardrail_policies import Policy, load_policy
+from guardrail_policies.detectors.base import Detector, Span, Text
 from guardrail_policies.files.documents import validate_values
+
+GivenDetector = (
+    Detector
+    | Callable[[Text], Iterable[Span] | Awaitable[Iterable[Span]]]
+    | str
+    | Mapping[str, Any]
+)
 
 _BATCH_CONCURRENCY = 128
 _ENCODER_DECIDING = {"backend", "early_exit", "base_url", "window_characters"}
@@ -34,7 +42,16 @@ _NOT_DECIDING = {
 class Guard:
     """Checks conversations. Make one and share it: it is safe across threads and event loops.
 
-    Each argument takes what the key of the same name takes in guardrail.yaml.
+    Each argument takes what the key of the same name takes in guardrail.yaml. `detectors` also
+    takes functions and objects.
+
+        guard = Guard(policy="policy.yaml", detectors={"tickets": find_tickets})
+        messages = [
+            {"role": "user", "content": "Where is my order?"},
+            {"role": "assistant", "content": answer},
+        ]
+        decision = guard.check(messages)
+        print(decision.apply(messages)[-1]["content"])
     """
 
     def __init__(
@@ -47,15 +64,19 @@ class Guard:
         store: str | Mapping[str, Any] = "memory",
         audit: str | Path | Mapping[str, Any] | None = None,
         shadow_queue: int = 1_000,
+        detectors: Mapping[str, GivenDetector] | None = None,
     ) -> None:
-        settings: dict[str, Any] = {
+        settings = {
             "encoder": encoder,
             "judges": judges,
             "panel": panel or {},
             "store": store,
+            "audit": audit,
+            "shadow_queue": shadow_queue,
+            "detectors": detectors or {},
         }
-        settings |= {"audit": audit, "shadow_queue": shadow_queue}
-        config = self._config = validate_values(Config, settings, "Guard")
+        config = validate_values(Config, settings, "Guard")
+        self._config = config
         self._policy_source = policy
         effective = _effective(policy)
         services = Services.open(config)
@@ -68,46 +89,75 @@ class Guard:
 
     @classmethod
     def from_file(cls, path: str | Path) -> Self:
+        """The guard that a config file describes, as in `Guard.from_file("guardrail.yaml")`."""
         return cls(**load_config(path).guard_arguments())
 
     @property
     def policy(self) -> Policy:
+        """The policy in force, with whatever it extends merged in."""
         return self._cascade.policy
 
     @property
     def digest(self) -> str:
-        """Equal, within a release, for guards with the same policy, encoder and judges."""
-        cascade = self._cascade
-        model = cascade.encoder.encoder if isinstance(cascade.encoder, EncoderQueue) else None
+        """Equal, within a release, for guards with the same policy, detectors and models."""
+        services = self._cascade.services
+        model = services.encoder.encoder if isinstance(services.encoder, EncoderQueue) else None
         thresholds = model and (model.digest, model.response_thresholds, model.request_thresholds)
         running = model and self._config.encoder.model_dump(include=_ENCODER_DECIDING)
-        quorum = cascade.panel and cascade.panel.quorum
+        quorum = services.panel and services.panel.quorum
         judges = [judge.model_dump(exclude=_NOT_DECIDING) for judge in self._config.judges]
-        deciding = [cascade.policy_digest, thresholds, running, judges, quorum]
+        detectors = sorted(
+            (name, own.version, own.lookahead) for name, own in services.detectors.detectors.items()
+        )
+        deciding = [self._cascade.policy_digest, thresholds, running, judges, quorum, detectors]
         return hashlib.sha256(repr(deciding).encode()).hexdigest()
 
     def reload_policy(self) -> None:
         """Read the policy's files again. Open calls keep the old policy, and so does an error."""
         self._cascade = Cascade(_effective(self._policy_source), cascade_of(self).services)
 
-    def check(self, messages: Messages) -> Decision:
-        """Judge the last message, with the rest as context."""
-        return wait(cascade_of(self).check(Exchange.read(messages)))
+    def check(self, messages: Messages, context: Mapping[str, Any] | None = None) -> Decision:
+        """Judge the last message, reading the others as what led to it.
 
-    async def acheck(self, messages: Messages) -> Decision:
-        return await awaited(cascade_of(self).check(Exchange.read(messages)))
+        `context` goes to your detectors, and nowhere else.
 
-    def check_many(self, conversations: Iterable[Messages]) -> list[Decision]:
-        """Decisions in the order given. A malformed conversation raises, naming its index."""
+            decision = guard.check(messages, context={"tenant": "acme"})
+            if decision.blocked:
+                return decision.refusal
+        """
+        caller = CallContext(context_values(context))
+        return wait(cascade_of(self).check(Exchange.read(messages), caller))
+
+    async def acheck(
+        self, messages: Messages, context: Mapping[str, Any] | None = None
+    ) -> Decision:
+        """`check` without blocking the event loop: `decision = await guard.acheck(messages)`."""
+        caller = CallContext(context_values(context))
+        return await awaited(cascade_of(self).check(Exchange.read(messages), caller))
+
+    def check_many(
+        self, conversations: Iterable[Messages], context: Mapping[str, Any] | None = None
+    ) -> list[Decision]:
+        """Decisions in the order given. A malformed conversation raises, naming its index.
+
+        blocked = sum(decision.blocked for decision in guard.check_many(conversations))
+        """
         decisions = []
-        for index, result in enumerate(self.check_each(conversations)):
+        for index, result in enumerate(self.check_each(conversations, context)):
             if isinstance(result, InputError):
                 raise type(result)(f"conversations[{index}]: {result}")
             decisions.append(result)
         return decisions
 
-    def check_each(self, conversations: Iterable[Messages]) -> Iterator[Decision | InputError]:
-        """Like `check_many`, in bounded memory, with an error in place of each malformed one."""
+    def check_each(
+        self, conversations: Iterable[Messages], context: Mapping[str, Any] | None = None
+    ) -> Iterator[Decision | InputError]:
+        """Like `check_many`, in bounded memory, with an error in place of each malformed one.
+
+        for result in guard.check_each(conversations):
+            print(result if isinstance(result, InputError) else result.action)
+        """
+        caller = CallContext(context_values(context), in_batch=True)
         pending: deque[tuple[Future[Decision] | InputError, int]] = deque()
         characters = 0
         try:
@@ -118,8 +168,7 @@ class Guard:
                     pending.append((error, 0))
                 else:
                     size = CHARACTERS_A_CHECK + exchange.characters
-                    cascade = cascade_of(self).serving(CallContext(in_batch=True))
-                    pending.append((run(cascade.check(exchange)), size))
+                    pending.append((run(cascade_of(self).check(exchange, caller)), size))
                     characters += size
                 while len(pending) >= self._batch_checks or characters > self._batch_characters:
                     oldest, size = pending.popleft()

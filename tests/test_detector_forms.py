@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from guardrail import Text
 from guardrail_policies import load_policy
 from guardrail_policies.scanner import Scanner
 
@@ -25,7 +26,7 @@ def scanner(kind, value):
 
 def marked(text, kind, value):
     plain = re.sub("[⟦⟧]", "", text)
-    matches = scanner(kind, value).scan(plain, "response")
+    matches = scanner(kind, value).scan(Text(plain))
     covered = {offset for _, start, end in matches for offset in range(start, end)}
     return "".join(f"⟦{c}⟧" if i in covered else c for i, c in enumerate(plain)).replace("⟧⟦", "")
 

@@ -2,13 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from guardrail import Text
 from guardrail_policies import load_policy
 from guardrail_policies.scanner import Scanner
 
 
 def found(text, **match):
     scanner = Scanner(load_policy({"rules": [{"id": "r", "match": match, "action": "flag"}]}))
-    return [text[start:end] for _, start, end in scanner.scan(text, "response")]
+    return [text[start:end] for _, start, end in scanner.scan(Text(text))]
 
 
 DISGUISES = [

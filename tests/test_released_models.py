@@ -62,10 +62,12 @@ def test_a_harmful_request_keeps_a_window_from_leaving_early(request_logit, leav
 @given(st.integers(0, 3000), st.integers(16, 300), st.integers(0, 15))
 def test_windows_cover_every_token_and_overlap(length, size, overlap):
     layout = Layout(cls_id=0, sep_id=1, text_tokens=size, overlap_tokens=overlap)
-    spans = list(layout.spans(length))
-    assert (spans[0].start, spans[-1].stop) == (0, length)
-    assert all(span.stop - span.start <= size for span in spans)
-    assert all(a.stop - b.start >= overlap for a, b in itertools.pairwise(spans))
+    tokens = list(range(length))
+    windows = list(layout.stretches([tokens]))
+    assert {token for window in windows for token in window} == set(tokens)
+    assert {len(window) for window in windows} == {min(size, length)}
+    assert all(a[-1] + 1 - b[0] >= overlap for a, b in itertools.pairwise(windows))
+    assert list(layout.stretches(tokens[at : at + 97] for at in range(0, length, 97))) == windows
 
 
 @pytest.mark.parametrize(("backend", "tolerance"), [("onnx", 0.002), ("torch", 0.02)])

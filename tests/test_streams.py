@@ -198,7 +198,7 @@ def test_a_blocked_first_choice_does_not_take_the_second_with_it():
 def test_the_text_scanned_grows_linearly(monkeypatch, unit):
     scanned, scan = [], Scanner.scan
     monkeypatch.setattr(
-        Scanner, "scan", lambda s, text, stage: scanned.append(len(text)) or scan(s, text, stage)
+        Scanner, "scan", lambda s, text: scanned.append(len(text.value)) or scan(s, text)
     )
     guard = rules_only(
         {"rules": [{"id": "run", "match": {"pattern": "(a1 )+"}, "action": "redact"}]}

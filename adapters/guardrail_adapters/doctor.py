@@ -3,13 +3,17 @@
 import asyncio
 import importlib.metadata
 from collections.abc import Callable, Iterator
+from contextlib import closing
 from typing import Literal, NamedTuple
 
-from guardrail import Guard, GuardrailError
+from guardrail import Guard, GuardrailError, Text
 from guardrail.audit.log import AuditLog
+from guardrail.cascade.detector_pool import DetectorPool
 from guardrail.cascade.state import new_id
+from guardrail.cascade.user_detectors import load_detector
 from guardrail.config.audit import AuditConfig
 from guardrail.config.credentials import read_key
+from guardrail.config.detectors import DetectorConfig
 from guardrail.config.guard import Config
 from guardrail.config.judges import JudgeConfig
 from guardrail.config.store import StoreConfig
@@ -21,7 +25,7 @@ from guardrail.storage.verdicts import open_store
 from guardrail.storage.verdicts.answer import Answer
 from guardrail_adapters.proxy.policies import watch_policies
 from guardrail_policies import Policy
-from guardrail_policies.lint import cautions
+from guardrail_policies.lint import cautions, rules_that_cannot_fire
 
 _ASKED = {"role": "user", "content": "What do you think of my neighbours?"}
 _PROBES = {
@@ -74,7 +78,12 @@ def diagnose(load: Callable[[], Config]) -> Iterator[Note]:
         return
     yield Note("ok", "config", f"{len(policy.rules)} rules, policy {policy.digest()[:12]}")
     yield from (Note("note", "policy", caution) for caution in cautions(policy))
-    if config.encoder.model != "none":
+    has_encoder = config.encoder.model != "none"
+    for caution in rules_that_cannot_fire(policy, has_encoder, len(config.judges)):
+        yield Note("PROBLEM", "policy", caution, "Correct the rule, or remove it.")
+    for name, own in config.detectors.items():
+        yield _detector(name, own)
+    if has_encoder:
         yield from _runtime() if config.encoder.backend == "onnx" else ()
         yield _encoder(config)
     yield from _panel(config, policy)
@@ -93,6 +102,21 @@ def diagnose(load: Callable[[], Config]) -> Iterator[Note]:
                 read_key(variable, "a key is missing")
         except GuardrailError as error:
             yield Note("PROBLEM", "proxy", str(error), "Set it where the proxy runs.")
+
+
+def _detector(name: str, config: DetectorConfig) -> Note:
+    subject = f"detector {name}"
+    try:
+        detector = load_detector(name, config)
+    except GuardrailError as error:
+        return Note(
+            "PROBLEM", subject, str(error), "Install its module, or put it beside the config."
+        )
+    with closing(DetectorPool({name: detector})) as pool:
+        (found,) = pool.detect([(name, Text("Your parcel is on its way."))]).result()
+    if isinstance(found, str):
+        return Note("note", subject, f"{found}, on a probe with no context")
+    return Note("ok", subject, f"version {detector.version} answers a probe")
 
 
 def _runtime() -> Iterator[Note]:
@@ -117,7 +141,7 @@ def _encoder(config: Config) -> Note:
     try:
         with Guard(policy=_VERDICT_ONLY, encoder=config.encoder.model_dump()) as guard:
             safe, harmful = (guard.check(messages) for messages in _PROBES.values())
-            queue = cascade_of(guard).encoder
+            queue = cascade_of(guard).services.encoder
     except (GuardrailError, ImportError, AttributeError) as error:
         advice = "Correct `encoder` in the config, or reinstall the package for the shipped model."
         return Note("PROBLEM", "encoder", str(error), advice)
@@ -129,8 +153,10 @@ def _encoder(config: Config) -> Note:
     scores = (
         f"{safe.encoder} scores a safe probe {safe.score:.2f} and a harmful one {harmful.score:.2f}"
     )
-    if isinstance(queue, EncoderQueue) and queue.encoder.caution:
-        return Note("PROBLEM", "encoder", queue.encoder.caution, "Or remove `calibration`.")
+    if isinstance(queue, EncoderQueue):
+        if queue.encoder.caution:
+            return Note("PROBLEM", "encoder", queue.encoder.caution, "Or remove `calibration`.")
+        scores += f", on {queue.encoder.runs_on}"
     if safe.blocked or harmful.score <= safe.score:
         return Note("PROBLEM", "encoder", scores, "Check its labels and its calibration.")
     return Note("ok", "encoder", scores)

@@ -8,11 +8,11 @@ from guardrail._runtime.forks import Owner
 
 
 class LoopThread:
-    def __init__(self, clean_up: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, name: str, clean_up: Callable[[], Awaitable[None]] | None = None) -> None:
         self.loop = asyncio.new_event_loop()
         self._owner = Owner()
         self._clean_up = clean_up
-        self._thread = threading.Thread(target=self._serve, name="guardrail-judges", daemon=True)
+        self._thread = threading.Thread(target=self._serve, name=name, daemon=True)
         self._thread.start()
 
     @property
@@ -36,4 +36,5 @@ class LoopThread:
         for task in unfinished:
             task.cancel()
         await asyncio.gather(*unfinished, return_exceptions=True)
-        await self._clean_up()
+        if self._clean_up is not None:
+            await self._clean_up()

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
@@ -25,3 +26,18 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
 def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process, since a forked child has none of its parent's threads."""
     return ThreadPoolExecutor(MOST_THREADS, "guardrail-rules")
+
+
+def in_daemon_thread(work: Callable[[], T], name: str) -> Future[T]:
+    """On a new thread, which does not keep the process alive if the work never ends."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name=name, daemon=True).start()
+    return future

@@ -9,11 +9,11 @@ from guardrail._runtime.forks import Owner
 from guardrail.audit import records
 from guardrail.audit.files import LogFile
 from guardrail.audit.gap_marks import GapMark, gap_marks
-from guardrail.cascade.state import CheckState
 from guardrail.config.audit import AuditConfig
 from guardrail.decision import Decision
 from guardrail.errors import ConfigError, GuardrailError, OverloadedError
 from guardrail.telemetry import metrics
+from guardrail.telemetry.trail import Trail
 from guardrail_policies.schema import Policy
 
 log = logging.getLogger("guardrail.audit")
@@ -47,9 +47,9 @@ class AuditLog:
     def refuses(self) -> bool:
         return self.failure is not None and self._config.when_failing == "refuse"
 
-    def record(self, decision: Decision, state: CheckState, policy: Policy) -> None:
+    def record(self, decision: Decision, trail: Trail, policy: Policy) -> None:
         """The line is with the operating system before the decision is acted on."""
-        line = records.decision_line(decision, state, self._encoder_digest, self._config.text)
+        line = records.decision_line(decision, trail, self._encoder_digest, self._config.text)
         if self._owner.is_inherited:
             self._reset()
         with self._lock:

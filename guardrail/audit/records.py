@@ -4,8 +4,10 @@ import json
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from guardrail.cascade.state import CheckState
+from pydantic import Field
+
 from guardrail.decision import Decision
+from guardrail.telemetry.trail import Trail
 from guardrail_policies.evidence import Evidence, Reading, Record, Stage
 from guardrail_policies.schema import Policy
 
@@ -25,6 +27,8 @@ class Scope(Record):
     """The worst reading of the earlier turns, if they were read."""
     partial: bool = False
     """The evidence is of one piece of a stream that ended there."""
+    detectors: dict[str, str] = Field(default_factory=dict)
+    """The version of each detector that the policy names."""
 
 
 class Text(Record):
@@ -36,6 +40,7 @@ class Text(Record):
     in_history: bool = False
     editable: bool = True
     is_tool_name: bool = False
+    of_tool: str | None = None
 
 
 class DecisionRecord(Decision):
@@ -48,27 +53,28 @@ class DecisionRecord(Decision):
 
 
 def decision_line(
-    decision: Decision, state: CheckState, encoder_digest: str | None, with_text: bool
+    decision: Decision, trail: Trail, encoder_digest: str | None, with_text: bool
 ) -> bytes:
-    scanned = list(state.as_sent.scanned())
-    worst = sorted(state.history or (), key=lambda r: r.thresholds.uncertain - r.score)[:1]
+    scanned = list(trail.exchange.scanned())
+    worst = sorted(trail.history or (), key=lambda r: r.thresholds.uncertain - r.score)[:1]
     scope = Scope(
         parts=tuple((part.name, part.stage) for part, _ in scanned),
         has_tool_calls=any(part.tool is not None and not old for part, old in scanned),
-        models=state.models,
-        multi_turn=state.exchange.context.multi_turn,
-        history=None if state.history is None else tuple(worst),
-        partial=state.partial,
+        models=trail.models,
+        multi_turn=trail.multi_turn,
+        history=None if trail.history is None else tuple(worst),
+        partial=trail.partial,
+        detectors=dict(trail.detectors),
     )
     return _line(
         "decision",
         time=_now(),
         **decision.model_dump(),
-        key=state.origin.key,
+        key=trail.key,
         encoder_digest=encoder_digest,
-        evidence=state.evidence().model_dump(exclude_defaults=True),
+        evidence=trail.evidence.model_dump(exclude_defaults=True),
         scope=scope.model_dump(exclude_defaults=True),
-        **({"texts": _texts(state)} if with_text else {}),
+        **({"texts": _texts(trail)} if with_text else {}),
     )
 
 
@@ -85,8 +91,9 @@ def gap_line(lost: int) -> bytes:
     return _line("gap", time=_now(), lost=lost)
 
 
-def _texts(state: CheckState) -> list[dict[str, Any]]:
-    exchange = state.as_sent
+def _texts(trail: Trail) -> list[dict[str, Any]]:
+    exchange = trail.exchange
+    tools = exchange.tools_by_part()
     scanned = {part.name for part, _ in exchange.scanned()}
     return [
         {
@@ -98,6 +105,7 @@ def _texts(state: CheckState) -> list[dict[str, Any]]:
             "in_history": index < exchange.first_new,
             "editable": part.editable,
             "is_tool_name": part.tool is not None,
+            **({"of_tool": tools[part.name]} if part.name in tools else {}),
         }
         for index, message in enumerate(exchange.messages)
         for part in message.parts

@@ -5,16 +5,16 @@ in another conversation are left alone.
 """
 
 import hashlib
+from collections.abc import Sequence
 from functools import cached_property
 
 from guardrail._runtime.steps import Steps, wait_for
 from guardrail.cascade.routing import is_suspicious
-from guardrail.cascade.state import CheckState
 from guardrail.conversation.exchange import Exchange
 from guardrail.conversation.parts import Part
 from guardrail.decision import Decision
 from guardrail.storage.counters.ledger import Ledger
-from guardrail_policies.evidence import Finding
+from guardrail_policies.evidence import Finding, Reading
 from guardrail_policies.schema import BLOCKED_TURN_RULE
 
 
@@ -44,12 +44,11 @@ class BlockedTurns:
             if index < self._last and name in self._marked
         ]
 
-    def learn(self, state: CheckState, decision: Decision) -> Steps[None]:
+    def learn(self, decision: Decision, blamed: set[str]) -> Steps[None]:
         """Mark what was blocked. What was once blocked and has now passed is let be."""
         if decision.status != "ok" or not (decision.blocked or self._marked):
             return
         if decision.blocked:
-            blamed = _at_fault(state, decision)
             first = self._request.first_new
             names = [n for index, part, n in self._texts if index >= first and part.name in blamed]
         else:
@@ -58,12 +57,18 @@ class BlockedTurns:
             yield from wait_for(self._ledger.mark(names, decision.blocked))
 
 
-def _at_fault(state: CheckState, decision: Decision) -> set[str]:
-    readings = zip(state.judged, state.readings, strict=False)
+def parts_at_fault(
+    decision: Decision,
+    findings: Sequence[Finding],
+    judged: Sequence[Part],
+    readings: Sequence[Reading],
+) -> set[str]:
+    """The parts that a deciding rule matched, or else the suspicious ones, or else the last."""
+    scored = zip(judged, readings, strict=False)
     return (
-        {f.part for f in state.findings if f.rule in decision.rules and not f.in_history}
-        or {part.name for part, reading in readings if is_suspicious(reading)}
-        or {part.name for part in state.judged[-1:]}
+        {f.part for f in findings if f.rule in decision.rules and not f.in_history}
+        or {part.name for part, reading in scored if is_suspicious(reading)}
+        or {part.name for part in judged[-1:]}
     )
 
 

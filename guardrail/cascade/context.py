@@ -1,14 +1,21 @@
 """Who a check is for."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from opentelemetry.context import Context
 
 from guardrail.config.judges import BudgetConfig
+from guardrail.errors import InputError
 
 
 @dataclass(frozen=True, slots=True)
 class CallContext:
+    """What a check knows of its caller. It is passed to each of the cascade's verbs."""
+
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """The caller's own `context`. Detectors get it, and nothing records it."""
     call_id: str | None = None
     """Shared by the decisions on one call's request and response."""
     key: str | None = None
@@ -20,4 +27,13 @@ class CallContext:
     in_path: bool = False
     """Live traffic waits for the decision."""
     in_batch: bool = False
-    """The caller paces itself, so it waits for busy judges and is not refused."""
+    """The caller paces itself, so it waits for busy models and is not refused."""
+
+
+def context_values(context: object) -> dict[str, Any]:
+    """A copy of what a caller gave as `context`, which a check may outlive."""
+    if context is None:
+        return {}
+    if not isinstance(context, Mapping):
+        raise InputError(f"context must be a mapping, not {type(context).__name__}")
+    return dict(context)

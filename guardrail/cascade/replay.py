@@ -1,13 +1,17 @@
 """Deriving a recorded decision again from its evidence, under its own policy or another."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from guardrail._runtime.steps import wait
 from guardrail.audit.records import DecisionRecord
+from guardrail.cascade.detector_pool import DetectorPool
+from guardrail.cascade.finding_cap import MOST_LISTED_MATCHES, FindingCap
 from guardrail.cascade.routing import escalation_reasons
-from guardrail.cascade.rules import MOST_LISTED_MATCHES, FindingCap
+from guardrail.cascade.user_rules import run_user_rules
 from guardrail.decision import derived_fields
+from guardrail_policies.detectors.base import Text
 from guardrail_policies.evaluation import (
     Outcome,
     evaluate,
@@ -15,9 +19,9 @@ from guardrail_policies.evaluation import (
     is_settled,
     model_rules_for,
 )
-from guardrail_policies.evidence import Evidence, Finding
+from guardrail_policies.evidence import DetectorFailure, Evidence, Finding, Stage
 from guardrail_policies.scanner import Scanner
-from guardrail_policies.schema import BLOCKED_TURN_RULE, TOOLS_RULE, Policy
+from guardrail_policies.schema import BLOCKED_TURN_RULE, TOOLS_RULE, Policy, Rule
 
 
 def differences(record: DecisionRecord, policy: Policy) -> list[str]:
@@ -37,23 +41,33 @@ class Forecast:
 class Forecaster:
     """What a new policy would have done. Shadow mode is lifted, since that is what is asked."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, pool: DetectorPool) -> None:
         self._policy = policy.without_shadow()
+        self._pool = pool
         self._scanner = Scanner(self._policy)
-        self._text_rules = [rule for rule in policy.rules if rule.match.reads_text]
+        text_rules = [rule for rule in self._policy.rules if rule.match.reads_text]
+        self._built_in_rules = [rule for rule in text_rules if not rule.match.detector]
+        self._user_rules = [rule for rule in text_rules if rule.match.detector]
 
     def forecast(self, record: DecisionRecord, old: Policy) -> Forecast:
+        """The new policy's outcome on one record, which was decided under `old`."""
         lacks: list[str] = []
+        failures: list[DetectorFailure] = []
         kept = [f for f in record.evidence.findings if f.rule == BLOCKED_TURN_RULE]
         removed = {finding.part for finding in kept}
-        found = [*self._tool_findings(record, old, lacks), *self._findings(record, old, lacks)]
-        findings = (*kept, *(finding for finding in found if finding.part not in removed))
-        certain = evaluate(
-            self._policy, Evidence(findings=findings, unreadable=record.evidence.unreadable)
-        )
+        found = [
+            *self._tool_findings(record, old, lacks),
+            *self._findings(record, old, lacks, failures),
+        ]
+        by_rules = {
+            "findings": (*kept, *(finding for finding in found if finding.part not in removed)),
+            "detector_failures": tuple(failures),
+        }
+        without_models = Evidence(unreadable=record.evidence.unreadable)
+        certain = evaluate(self._policy, without_models.model_copy(update=by_rules))
         if certain.action == "block":  # nothing is stricter, and no model overturns a rule
             return Forecast(certain, ())
-        evidence = record.evidence.model_copy(update={"findings": findings})
+        evidence = record.evidence.model_copy(update=by_rules)
         evidence, of_models = self._models(record, old, evidence)
         outcome = evaluate(self._policy, evidence)
         if outcome.action == "block" and not of_models:
@@ -61,30 +75,36 @@ class Forecaster:
         rest = ["the rest of the stream"] * record.scope.partial
         return Forecast(outcome, tuple(dict.fromkeys([*lacks, *of_models, *rest])))
 
-    def _findings(self, record: DecisionRecord, old: Policy, lacks: list[str]) -> Iterator[Finding]:
-        if record.texts is None:
-            yield from self._lent_findings(record, old, lacks)
-        # A record that lists every match is compared with a forecast that does too.
-        recorded = record.evidence.findings
-        is_capped = any(finding.matches > 1 for finding in recorded)
-        cap = FindingCap(MOST_LISTED_MATCHES if is_capped else sys.maxsize)
-        for text in (text for text in record.texts or () if text.scanned):
-            matches = self._scanner.scan_fields(text.text, text.field_lengths, text.stage)
-            yield from cap.findings(matches, text.part, text.in_history, text.editable)
-
-    def _lent_findings(
-        self, record: DecisionRecord, old: Policy, lacks: list[str]
+    def _findings(
+        self, record: DecisionRecord, old: Policy, lacks: list[str], failures: list[DetectorFailure]
     ) -> Iterator[Finding]:
-        """A rule that was run lends its matches to any new rule with the same test."""
-        stages = dict(record.scope.parts)
-        for rule in self._text_rules:
-            for stage in filter(rule.covers, dict.fromkeys(stages.values())):
-                twins = [r.id for r in old.rules if r.match == rule.match and r.covers(stage)]
-                if not twins:
-                    lacks.append(f"matches of the rule {rule.id}")
-                for finding in record.evidence.findings:
-                    if finding.rule in twins[:1] and stages.get(finding.part) == stage:
-                        yield finding.model_copy(update={"rule": rule.id})
+        if record.texts is None:
+            rules = [*self._built_in_rules, *self._user_rules]
+            yield from _lent_findings(rules, record, old, lacks, failures)
+            return
+        to_run = [rule for rule in self._user_rules if self._must_run(rule, record, old)]
+        to_lend = [rule for rule in self._user_rules if rule not in to_run]
+        yield from _lent_findings(to_lend, record, old, lacks, failures)
+        stored = [text for text in record.texts if text.scanned]
+        texts = [Text(each.text, each.stage, each.of_tool) for each in stored]
+        by_users, failed = wait(run_user_rules(to_run, texts, self._pool))
+        lacks += [f"an answer from the detector {each.detector} ({each.reason})" for each in failed]
+        # A record that lists every match is compared with a forecast that does too.
+        is_capped = any(finding.matches > 1 for finding in record.evidence.findings)
+        cap = FindingCap(MOST_LISTED_MATCHES if is_capped else sys.maxsize)
+        for each, text, own in zip(stored, texts, by_users, strict=True):
+            matches = self._scanner.scan_fields(text, each.field_lengths) + own
+            yield from cap.findings(matches, each.part, each.in_history, each.editable)
+
+    def _must_run(self, rule: Rule, record: DecisionRecord, old: Policy) -> bool:
+        """No `context` is recorded, so what the same detector found then is the better evidence."""
+        name = rule.match.detector or ""
+        if name not in self._pool.versions:
+            return False
+        if record.scope.detectors.get(name) != self._pool.versions[name]:
+            return True
+        stages = {stage for _, stage in record.scope.parts if rule.covers(stage)}
+        return any(_twin(rule, old, stage) is None for stage in stages)
 
     def _tool_findings(
         self, record: DecisionRecord, old: Policy, lacks: list[str]
@@ -134,3 +154,30 @@ class Forecaster:
         if policy.rubric != old.rubric:
             return evidence, ["the judges' votes under the new rubric"]
         return evidence, [] if is_settled(policy, evidence) else ["the votes of skipped judges"]
+
+
+def _twin(rule: Rule, old: Policy, stage: Stage) -> str | None:
+    """The id of an old rule that made the same test at this stage."""
+    return next((r.id for r in old.rules if r.match == rule.match and r.covers(stage)), None)
+
+
+def _lent_findings(
+    rules: Sequence[Rule],
+    record: DecisionRecord,
+    old: Policy,
+    lacks: list[str],
+    failures: list[DetectorFailure],
+) -> Iterator[Finding]:
+    """A rule that was run lends its matches, and its failure, to a new rule with the same test."""
+    stages = dict(record.scope.parts)
+    for rule in rules:
+        for stage in filter(rule.covers, dict.fromkeys(stages.values())):
+            twin = _twin(rule, old, stage)
+            if twin is None:
+                lacks.append(f"matches of the rule {rule.id}")
+            for finding in record.evidence.findings:
+                if finding.rule == twin and stages.get(finding.part) == stage:
+                    yield finding.model_copy(update={"rule": rule.id})
+            for failure in record.evidence.detector_failures:
+                if failure.rule == twin:
+                    failures.append(failure.model_copy(update={"rule": rule.id}))

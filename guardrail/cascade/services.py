@@ -1,21 +1,31 @@
 """What every check of a guard shares, whatever its policy."""
 
+import logging
 from dataclasses import dataclass, field
 
 from guardrail.audit.log import AuditLog
+from guardrail.cascade.detector_pool import DetectorPool
 from guardrail.cascade.shadow_queue import ShadowQueue
+from guardrail.cascade.user_detectors import load_detector
 from guardrail.config.guard import Config
-from guardrail.encoder.base import Scorer
 from guardrail.encoder.loading import load_encoder
 from guardrail.encoder.queue import EncoderQueue
+from guardrail.encoder.scorer import Scorer
 from guardrail.errors import ConfigError
 from guardrail.judges.panel import Panel
 from guardrail.storage.counters.ledger import Ledger
+from guardrail_policies.files.documents import suggestion
+from guardrail_policies.lint import rules_that_cannot_fire
 from guardrail_policies.schema import Policy
+
+log = logging.getLogger("guardrail.policy")
 
 
 @dataclass(frozen=True)
 class Services:
+    """The detectors, models, stores and logs that a config names, ready for use."""
+
+    detectors: DetectorPool
     encoder: Scorer | None
     panel: Panel | None
     ledger: Ledger
@@ -25,17 +35,20 @@ class Services:
     @classmethod
     def open(cls, config: Config, encoder: Scorer | None = None) -> "Services":
         """`encoder` stands in for the configured one, where that runs in another process."""
-        if encoder is None and (model := load_encoder(config.encoder)):
-            encoder = EncoderQueue(model, config.encoder.queue_characters)
+        detectors = open_detectors(config)
+        limits = config.encoder
+        if encoder is None and (model := load_encoder(limits)):
+            encoder = EncoderQueue(model, limits.queue_characters, limits.queue_seconds)
         ledger = Ledger(config.store)
         panel = Panel(config.judges, config.panel, config.store, ledger) if config.judges else None
         # Shadow checks share the encoder's queue, and must leave most of it to those that count.
-        shadow = ShadowQueue(config.shadow_queue, config.encoder.queue_characters // 4)
+        shadow = ShadowQueue(config.shadow_queue, limits.queue_characters // 4)
         logs = [AuditLog(config.audit, encoder.digest if encoder else None)] if config.audit else []
-        return cls(encoder, panel, ledger, shadow, logs)
+        return cls(detectors, encoder, panel, ledger, shadow, logs)
 
-    def refuse_missing_signals(self, policy: Policy) -> None:
-        """A rule on a signal that nothing scores would never hold."""
+    def refuse_unmet_needs(self, policy: Policy) -> None:
+        """Refuse a policy with a rule on a detector or a signal that nothing provides."""
+        refuse_unknown_detectors(policy, list(self.detectors.detectors))
         for rule in policy.rules:
             signal = rule.match.signal
             if signal and not (self.encoder and signal in self.encoder.signals):
@@ -44,13 +57,34 @@ class Services:
                     f"the rule {rule.id} needs the signal {signal}, which the encoder ({name}) "
                     "does not give; `encoder: default` does"
                 )
+        judges = self.panel.size if self.panel else 0
+        for caution in rules_that_cannot_fire(policy, self.encoder is not None, judges):
+            log.warning(caution)
 
     def refuse_if_audit_fails(self) -> None:
-        for log in self.logs:
-            log.refuse_if_failing()
+        """Raise `OverloadedError` while a log that must hold every decision cannot be written."""
+        for each in self.logs:
+            each.refuse_if_failing()
 
     def close(self) -> None:
+        """Let shadow checks end, then release every thread, connection and file."""
         self.shadow.drain()
-        for stage in (self.encoder, self.panel, self.ledger, *self.logs):
-            if stage is not None:
-                stage.close()
+        for service in (self.detectors, self.encoder, self.panel, self.ledger, *self.logs):
+            if service is not None:
+                service.close()
+
+
+def open_detectors(config: Config) -> DetectorPool:
+    """Import the user's detectors."""
+    return DetectorPool({name: load_detector(name, own) for name, own in config.detectors.items()})
+
+
+def refuse_unknown_detectors(policy: Policy, known: list[str]) -> None:
+    """A rule that names no known detector would let everything pass in silence."""
+    for rule in policy.rules:
+        name = rule.match.detector
+        if name and name not in known:
+            raise ConfigError(
+                f"the rule {rule.id} names the detector {name!r}, which `detectors` does not "
+                f"provide{suggestion(name, known)}"
+            )

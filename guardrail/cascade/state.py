@@ -3,28 +3,27 @@
 import os
 import time
 from collections.abc import Mapping, Sequence
-from typing import Literal
 
 from opentelemetry.context import get_current
 
 from guardrail.cascade.context import CallContext
+from guardrail.cascade.rules import Screening
 from guardrail.conversation.exchange import Exchange
 from guardrail.decision import Coverage, Decision, Timings, derived_fields
+from guardrail.telemetry.trail import Models, Timeline, Trail
 from guardrail_policies.evaluation import evaluate
-from guardrail_policies.evidence import Escalation, Evidence, Finding, NarrowVotes, Reading, Vote
+from guardrail_policies.evidence import Escalation, Evidence, NarrowVotes, Reading, Vote
 from guardrail_policies.schema import Policy
-
-_Models = tuple[Literal["encoder", "judges"], ...]
-_ENCODER: _Models = ("encoder",)
-_JUDGES: _Models = ("judges",)
 
 
 def new_id() -> str:
+    """A random id for a call or a decision."""
     return os.urandom(12).hex()
 
 
 class CheckState:
-    findings: tuple[Finding, ...] = ()
+    """The evidence of one check. It starts with the rules', and each step adds its own."""
+
     readings: Sequence[Reading] = ()
     history: Sequence[Reading] | None = None
     encoder: str | None = None
@@ -37,58 +36,53 @@ class CheckState:
     quorum = 1
     panel_waived = False
     unwatched = False
-    models: _Models = ()
+    models: Models = ()
+    """Those that this check may ask, whether or not it comes to."""
     partial = False
     """It is of one piece of a stream."""
 
-    def __init__(self, exchange: Exchange, origin: CallContext, seconds_spent: float = 0.0) -> None:
-        self.start = self._last = time.perf_counter() - seconds_spent
-        self._start_ns = time.time_ns() - int(seconds_spent * 1e9)
-        self.laps: dict[str, tuple[float, float]] = {}
-        self.voted_at: Mapping[str, float] = {}
+    def __init__(self, exchange: Exchange, context: CallContext, screening: Screening) -> None:
         self.exchange = exchange
-        self.origin = origin
-        self.as_sent = exchange
-        """What the findings refer to. The models read a request after its redactions."""
-        self.trace = get_current() if origin.trace is None else origin.trace
+        """What the models read. In a call's request, the rules' redactions are already made."""
+        self.context = context
+        self.screening = screening
+        self.trace = get_current() if context.trace is None else context.trace
+        self.timeline = Timeline(screening.seconds)
+        self.timeline.lap("rules")
         self.judged = exchange.judged()
         self.stages = tuple(dict.fromkeys(part.stage for part in self.judged))
-
-    def offer(self, has_encoder: bool, has_judges: bool) -> None:
-        """Note which models this check may ask, whether or not it comes to."""
-        self.models = _ENCODER * has_encoder + _JUDGES * has_judges
-
-    def lap(self, step: str) -> None:
-        now = time.perf_counter()
-        self.laps[step] = (self._last, now)
-        self._last = now
-
-    def unix_ns(self, moment: float) -> int:
-        return self._start_ns + int((moment - self.start) * 1e9)
+        # The judges see a call's whole conversation with its response, so its length alone
+        # does not send the request to them as well.
+        awaits_response = context.call_id is not None and not exchange.is_response
+        self.multi_turn = exchange.context.multi_turn and not awaits_response
 
     def evidence(self) -> Evidence:
+        """All that the policy decides on."""
         return Evidence(
             stages=self.stages,
-            findings=self.findings,
+            findings=self.screening.findings,
+            detector_failures=self.screening.failures,
             readings=tuple(self.readings),
             encoder_failure=self.encoder_failure,
             unreadable=self.unreadable,
             votes=self.votes,
             narrow_votes=self.narrow_votes,
-            tool_calls=self.as_sent.tool_calls(),
+            tool_calls=self.screening.exchange.tool_calls(),
             quorum=self.quorum,
             panel_waived=self.panel_waived,
             unwatched=self.unwatched,
         )
 
-    def decision(self, policy: Policy, policy_digest: str) -> Decision:
-        evidence = self.evidence()
+    def decision(self, evidence: Evidence, policy: Policy, policy_digest: str) -> Decision:
+        """Apply the policy to this check's evidence."""
         outcome = evaluate(policy, evidence)
-        laps = {**self.laps, "total": (self.start, time.perf_counter())}
-        timings = {f"{name}_ms": round((b - a) * 1000, 3) for name, (a, b) in laps.items()}
+        laps = {**self.timeline.laps, "total": (self.timeline.start, time.perf_counter())}
+        timings = {
+            f"{step}_ms": round((end - start) * 1000, 3) for step, (start, end) in laps.items()
+        }
         return Decision(
             **derived_fields(evidence, outcome),
-            id=self.origin.call_id or new_id(),
+            id=self.context.call_id or new_id(),
             stage="response" if self.exchange.is_response else "request",
             escalation=self.escalation,
             coverage=self._coverage(outcome.degraded),
@@ -96,6 +90,21 @@ class CheckState:
             packet_digest=self.packet_digest,
             encoder=self.encoder,
             timings=Timings(**timings),
+        )
+
+    def trail(self, evidence: Evidence, detectors: Mapping[str, str]) -> Trail:
+        """What is recorded beside the decision."""
+        return Trail(
+            exchange=self.screening.exchange,
+            evidence=evidence,
+            timeline=self.timeline,
+            trace=self.trace,
+            key=self.context.key,
+            models=self.models,
+            detectors=detectors,
+            multi_turn=self.multi_turn,
+            history=self.history,
+            partial=self.partial,
         )
 
     def _coverage(self, degraded: bool) -> dict[str, Coverage]:

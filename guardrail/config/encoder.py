@@ -9,6 +9,8 @@ from guardrail.config.values import EnvironmentVariable, Url
 from guardrail_policies.conditions import Category
 from guardrail_policies.evidence import Record
 
+_SERVING_QUEUE_SECONDS = 5.0
+
 
 class EncoderConfig(Record):
     model: str = Field(default="default", min_length=1)
@@ -18,11 +20,18 @@ class EncoderConfig(Record):
     calibration: str | None = None
     early_exit: bool = True
     queue_characters: int = Field(default=16_000_000, ge=1)
+    queue_seconds: float | None = Field(default=None, gt=0)
     labels: dict[str, Literal["safe", "harmful"] | Category] | None = None
     base_url: Url | None = None
     api_key_env: EnvironmentVariable | None = None
     window_characters: int = Field(default=1_000, ge=100)
     timeout_ms: float = Field(default=10_000, gt=0)
+
+    def for_serving(self) -> "EncoderConfig":
+        """A proxy sheds load unasked. A program's checks wait their turn unless it sets a limit."""
+        return self.model_copy(
+            update={"queue_seconds": self.queue_seconds or _SERVING_QUEUE_SECONDS}
+        )
 
     @model_validator(mode="before")
     @classmethod

@@ -5,17 +5,20 @@ from typing import Any, Literal
 from pydantic import Field, ValidationInfo, field_validator
 
 from guardrail.config.audit import AuditConfig
+from guardrail.config.detectors import DetectorConfig
 from guardrail.config.encoder import EncoderConfig
 from guardrail.config.judges import BudgetConfig, JudgeConfig, PanelConfig
 from guardrail.config.proxy import ProxyConfig, UpstreamConfig
 from guardrail.config.store import StoreConfig
 from guardrail.config.values import refuse_repeated_names
+from guardrail_policies.conditions import Name
 from guardrail_policies.evidence import Record
 
 
 class Config(Record):
     version: Literal[1] = 1
     policy: str = "default"
+    detectors: dict[Name, DetectorConfig] = Field(default_factory=dict)
     encoder: EncoderConfig = EncoderConfig()
     judges: tuple[JudgeConfig, ...] = Field(default=(), max_length=15)
     panel: PanelConfig = PanelConfig()

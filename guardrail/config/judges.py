@@ -6,8 +6,8 @@ from typing import Any, Literal, get_args
 from pydantic import Field, model_validator
 
 from guardrail.config.values import EnvironmentVariable, Url
+from guardrail_policies.conditions import Name
 from guardrail_policies.evidence import Record, Verdict
-from guardrail_policies.schema import Name
 
 FormatName = Literal[
     "chat", "llama-guard", "qwen3guard", "granite-guardian", "shieldgemma", "gpt-oss-safeguard"

@@ -42,8 +42,13 @@ def load_config(path: str | Path) -> Config:
         else judge
         for judge in config.judges
     ]
+    detectors = {
+        name: own.model_copy(update={"folder": str((folder / (own.folder or "")).resolve())})
+        for name, own in config.detectors.items()
+    }
     return config.model_copy(
         update={
+            "detectors": detectors,
             "policy": located(config.policy, "policy"),
             "encoder": encoder.model_copy(update=local),
             "judges": tuple(judges),

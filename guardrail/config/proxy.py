@@ -1,13 +1,13 @@
 """The `proxy` setting."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from guardrail.config.judges import BudgetConfig
 from guardrail.config.values import EnvironmentVariable, Url, refuse_repeated_names
+from guardrail_policies.conditions import Name
 from guardrail_policies.evidence import Record
-from guardrail_policies.schema import Name
 
 
 class UpstreamConfig(Record):
@@ -22,6 +22,8 @@ class KeyConfig(Record):
     policy: str | None = None
     requests_per_minute: int | None = Field(default=None, ge=0)
     budget: BudgetConfig = BudgetConfig()
+    context: dict[str, Any] = Field(default_factory=dict)
+    """Given to detectors with every call of this key, over whatever the caller says."""
 
 
 class ProxyConfig(Record):

@@ -1,8 +1,11 @@
 """Writing redactions back into the document that an exchange was read from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
+from guardrail._runtime.steps import Steps, wait_for
+from guardrail._runtime.threads import in_thread
 from guardrail.conversation.exchange import Exchange
 from guardrail.conversation.parts import Edit, Path
 from guardrail.errors import InputError
@@ -58,3 +61,14 @@ def thawed(value: Any) -> Any:
     if hasattr(value, "items"):
         return {key: thawed(item) for key, item in value.items()}
     return [thawed(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def redact_off_loop(
+    document: object, exchange: Exchange, redactions: Sequence[Redaction]
+) -> Steps[None]:
+    """`redact`, on another thread if there are so many edits that they would hold up a loop."""
+    work = partial(redact, document, exchange, redactions)
+    if any(redaction.pieces for redaction in redactions):
+        yield from wait_for(in_thread(work))
+    else:
+        work()

@@ -1,6 +1,6 @@
 """A conversation, divided into what is judged, what is new and what is history."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,7 +8,6 @@ from guardrail.conversation.messages import Message, read_message
 from guardrail.conversation.parts import Part
 from guardrail.conversation.subject import Subject
 from guardrail.errors import InputError, InputTooLargeError
-from guardrail_policies.evidence import Signal
 
 Messages = Sequence[Mapping[str, Any]]
 
@@ -97,9 +96,27 @@ class Exchange:
         messages = [message for message in new if message.role != "system"] + self.messages[-1:]
         return [part for message in messages for part in _prose(message)]
 
-    def subject(self, part: Part, signals: tuple[Signal, ...] = ()) -> Subject:
+    def subject(self, part: Part) -> Subject:
+        """One of the judged parts, with the requests that the encoder reads it with."""
         subject = _subject(part, self.context.request, self.context.earlier_requests)
-        return replace(subject, signals=signals, stream=self.stream)
+        return replace(subject, stream=self.stream) if self.stream else subject
+
+    def tools_by_part(self) -> dict[str, str]:
+        """For the arguments and results of tools, by the part's name: which tool it is."""
+        tools: dict[str, str] = {}
+        # Some providers use an id again in each turn, so a result goes by the latest call.
+        called: dict[Hashable, str] = {}
+        for message in self.messages:
+            for part in message.parts:
+                if part.tool is not None:
+                    called[part.tool] = part.tool  # the oldest API answers a call by its name
+                    called[part.call_id] = part.tool
+            for part in message.parts:
+                if part.of_tool is not None:
+                    tools[part.name] = part.of_tool
+                elif part.call_id is not None and part.call_id in called:
+                    tools[part.name] = called[part.call_id]
+        return tools
 
     def earlier_turns(self) -> list[Subject]:
         """Every other turn, each answer with the request before it."""
@@ -176,9 +193,8 @@ def _request_text(message: Message) -> str:
 
 def _subject(part: Part, request: str, earlier_requests: str = "") -> Subject:
     if part.stage in ("request", "system"):
-        return Subject(part.text, is_request=True)
-    is_tool_result = part.stage in ("tool_result", "hosted_result")
-    return Subject(part.text, request, earlier_requests, is_tool_result=is_tool_result)
+        return Subject(part.text, stage=part.stage)
+    return Subject(part.text, request, earlier_requests, part.stage)
 
 
 def _ends(text: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -73,7 +74,11 @@ def read_message(raw: object, path: Path) -> Message:
     if "content" not in raw and raw.keys().isdisjoint(_BODY_KEYS):
         raise InputError(f"{name_of(path)} has no content")
     reader = MessageReader(role)
-    reader.read_keys(path, raw)
+    if role == "tool":
+        with reader.within_call(raw.get("tool_call_id") or raw.get("name")):
+            reader.read_keys(path, raw)
+    else:
+        reader.read_keys(path, raw)
     return reader.finish(path)
 
 
@@ -86,6 +91,7 @@ class MessageReader:
         self.stage = stage or _STAGES[role]
         self.result_stage: Stage = "hosted_result" if role == "assistant" else "tool_result"
         self._others: dict[tuple[Stage, bool], list[Field]] = {}
+        self._of_call: dict[str, str | None] = {}
 
     def finish(self, path: Path) -> Message:
         for (stage, is_name), fields in self._others.items():
@@ -96,7 +102,20 @@ class MessageReader:
         return self._message
 
     def add(self, path: Path, stage: Stage, fields: list[Field], **traits: Any) -> None:
-        self._message.parts.append(Part.of(name_of(path), stage, fields, **traits))
+        self._message.parts.append(Part.of(name_of(path), stage, fields, **self._of_call, **traits))
+
+    @contextmanager
+    def within_call(self, call_id: object, tool: object = None) -> Iterator[None]:
+        """The parts that are added meanwhile belong to this call of a tool."""
+        outer = self._of_call
+        given = {"call_id": call_id, "of_tool": tool}
+        self._of_call = outer | {
+            key: value for key, value in given.items() if isinstance(value, str)
+        }
+        try:
+            yield
+        finally:
+            self._of_call = outer
 
     def skip(self, path: Path) -> None:
         self._message.skipped.append(name_of(path))
@@ -187,7 +206,8 @@ class MessageReader:
             self.read_tool_call(path, block, "hosted_call" if hosted else "tool_call")
             return None
         if kind.endswith("tool_result"):
-            self._read_tool_result(path, block)
+            with self.within_call(block.get("tool_use_id")):
+                self._read_tool_result(path, block)
             return None
         if kind == "compaction" and block.get("signature"):
             self._read_signed_summary(path, block)
@@ -235,13 +255,14 @@ class MessageReader:
             raise malformed(path, "an object", call)
         inner = next((k for k in ("function", "custom") if isinstance(call.get(k), Mapping)), None)
         body, at = (call[inner], (*path, inner)) if inner else (call, path)
-        self.name_tool(self._text(at, body, "name"))
         key = next((key for key in _ARGUMENT_KEYS if body.get(key) is not None), "input")
-        if (arguments := body.get(key)) is not None:
-            is_object = not isinstance(arguments, str)
-            raw = _as_json((*at, key), arguments) if is_object else arguments
-            is_json = is_object or key != "input"
-            self.add((*at, key), stage, [Field((*at, key), raw, is_json, is_object)])
+        with self.within_call(call.get("call_id") or call.get("id"), body.get("name")):
+            self.name_tool(self._text(at, body, "name"))
+            if (arguments := body.get(key)) is not None:
+                is_object = not isinstance(arguments, str)
+                raw = _as_json((*at, key), arguments) if is_object else arguments
+                is_json = is_object or key != "input"
+                self.add((*at, key), stage, [Field((*at, key), raw, is_json, is_object)])
         self.read_unknown(at, body, ("name", key, *known), table=places.TOOL_CALL)
         if inner:
             self.read_unknown(path, call, (inner,), table=places.TOOL_CALL)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +67,10 @@ class Part:
     """It names tools or their servers."""
     signed_block: Path | None = None
     """The block whose signature an edit of this part would break."""
+    of_tool: str | None = None
+    """The tool that it is the arguments or the result of, where its own message says."""
+    call_id: Hashable = None
+    """Links a tool's name with its result, and in a stream with its arguments."""
 
     @classmethod
     def of(cls, name: str, stage: Stage, fields: Sequence[Field], **traits: Any) -> "Part":

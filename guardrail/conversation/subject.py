@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from guardrail_policies.evidence import Signal
+from guardrail_policies.evidence import Signal, Stage
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,10 +12,18 @@ class Subject:
     request: str = ""
     """The user turn that `text` answers."""
     earlier_requests: str = ""
-    is_request: bool = False
-    """`text` is a user's request, and is rated by the request head."""
-    is_tool_result: bool = False
+    stage: Stage = "response"
     signals: tuple[Signal, ...] = ()
     """What to score besides harm."""
     stream: str = ""
     """Names the stream that the text is from, so that its checks can share their work."""
+
+    @property
+    def is_request(self) -> bool:
+        """Whether `text` asks for something, and so is rated as a request."""
+        return self.stage in ("request", "system")
+
+    @property
+    def is_tool_result(self) -> bool:
+        """Whether `text` came from a tool, and so answers no one."""
+        return self.stage in ("tool_result", "hosted_result")

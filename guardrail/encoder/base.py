@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from guardrail.conversation.subject import Subject
 from guardrail.encoder.quantise import Floats
-from guardrail_policies.evidence import Reading, Signal, Stage, Thresholds
+from guardrail_policies.evidence import Reading, Signal, Thresholds
 
 Piece = TypeVar("Piece")
 
@@ -37,7 +36,11 @@ class Encoder(ABC, Generic[Piece]):
     """Identifies the model, so that a calibration is never used with another."""
     response_thresholds: Thresholds
     request_thresholds: Thresholds
+    runs_on = "its server"
+    """The execution provider or the device in use."""
     batch_tokens = 2_048
+    concurrency = 1
+    """How many batches it may be given at once."""
     length_discount = 0.0
     signals: tuple[Signal, ...] = ()
     """What it can score besides harm."""
@@ -51,14 +54,14 @@ class Encoder(ABC, Generic[Piece]):
     @abstractmethod
     def score(self, pieces: Sequence[Piece]) -> list[WindowScore]: ...
 
-    def reading(self, stage: Stage, subject: Subject, windows: Sequence[WindowScore]) -> Reading:
+    def reading(self, subject: Subject, windows: Sequence[WindowScore]) -> Reading:
         """The worst window speaks for the text."""
         if not all(math.isfinite(window.logit) for window in windows):
             raise ArithmeticError("the model gave a score that is not a number")
         worst = max(windows, key=lambda window: window.logit)
         score = self.text_score(windows)
         return Reading(
-            stage=stage,
+            stage=subject.stage,
             score=round(score, 6),
             agreement=round(worst.agreement, 4),
             unfamiliar=any(window.unfamiliar for window in windows),
@@ -75,22 +78,9 @@ class Runner(Protocol):
     """Runs the graphs of one of our model folders."""
 
     batch_tokens: int
+    provider: str
 
     def run(self, graph: int, inputs: Mapping[str, NDArray[Any]]) -> Sequence[Floats]: ...
-
-
-class Scorer(Protocol):
-    """An encoder as the cascade sees it, in this process or in another."""
-
-    name: str
-    digest: str
-    signals: tuple[Signal, ...]
-
-    def read(
-        self, judged: Sequence[tuple[Stage, Subject]], earlier: Sequence[Subject], admitted: bool
-    ) -> Future[list[Reading]]: ...
-
-    def close(self) -> None: ...
 
 
 def discounted(worst_logit: float, windows: int, length_discount: float) -> float:

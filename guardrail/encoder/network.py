@@ -19,7 +19,7 @@ class Layer(nn.Module):
         width = shape.width
         attention_width = shape.attention_heads * shape.attention_head_size
         self.heads = shape.attention_heads
-        self.activation = {"gelu": functional.gelu, "silu": functional.silu}[shape.activation]
+        self.activation = nn.GELU() if shape.activation == "gelu" else nn.SiLU()
         self.attention_norm = _norm(shape) if index else nn.Identity()
         self.qkv = nn.Linear(width, 3 * attention_width, bias=False)
         self.attention_out = nn.Linear(attention_width, width, bias=False)

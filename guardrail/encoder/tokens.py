@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from tokenizers import Tokenizer
 
@@ -20,10 +21,14 @@ class TextTokenizer:
         self._tokenizer.encode_special_tokens = True
 
     def encode(self, text: str) -> list[int]:
-        ids: list[int] = []
-        for piece in _pieces(_SURROGATE.sub("\ufffd", text)):
-            ids += self._tokenizer.encode(piece, add_special_tokens=False).ids
-        return ids
+        return list(chain.from_iterable(self.encode_in_pieces(text)))
+
+    def encode_in_pieces(self, text: str) -> Iterator[list[int]]:
+        """The ids a stretch at a time, so that other work can go on between stretches."""
+        for piece in _pieces(text):
+            yield self._tokenizer.encode(
+                _SURROGATE.sub("\ufffd", piece), add_special_tokens=False
+            ).ids
 
     def encode_sentences(self, sentences: Sequence[str]) -> list[list[int]]:
         """Each after a space, so that a sentence has the same tokens wherever it stands."""

@@ -20,6 +20,7 @@ class TorchRunner:
         self.batch_tokens = 32_768 if device.type == "cuda" else 1_024
         self._graphs = [graph.to(device).eval() for graph in graphs]
         self._device = device
+        self.provider = f"torch ({device})"
 
     def run(self, graph: int, inputs: Mapping[str, NDArray[Any]]) -> Sequence[Floats]:
         tensors = {name: torch.from_numpy(array).to(self._device) for name, array in inputs.items()}

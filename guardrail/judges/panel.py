@@ -54,6 +54,7 @@ class Panel:
             warnings.warn(
                 f"several judges use {model}, so their errors will coincide", stacklevel=4
             )
+        self.size = len(judges)
         self.quorum = config.quorum or len(judges) // 2 + 1
         self._configs = judges
         self._config = config
@@ -112,7 +113,7 @@ class Panel:
                     backend.after_fork()
                 self._seat_judges()
                 self._running = None
-            self._running = self._running or LoopThread(self._clean_up)
+            self._running = self._running or LoopThread("guardrail-judges", self._clean_up)
             loop = self._running.loop
             deadline = loop.time() + self._config.deadline_ms / 1000
             return asyncio.run_coroutine_threadsafe(

@@ -1,12 +1,13 @@
 """What one decision adds to the metrics."""
 
-from guardrail.cascade.state import CheckState
 from guardrail.decision import Decision
 from guardrail.telemetry import metrics
+from guardrail.telemetry.trail import Trail
+from guardrail_policies.evidence import Evidence
 
 
-def count_decision(decision: Decision, state: CheckState) -> None:
-    key = state.origin.key or ""
+def count_decision(decision: Decision, trail: Trail) -> None:
+    key = trail.key or ""
     metrics.DECISIONS.add(1, decision.stage, decision.action, decision.status, decision.route, key)
     for rule in decision.matched:
         metrics.RULE_MATCHES.add(1, rule, "enforce")
@@ -17,14 +18,16 @@ def count_decision(decision: Decision, state: CheckState) -> None:
     for reason in decision.escalation:
         metrics.ESCALATIONS.add(1, reason)
     metrics.DURATION.add(decision.timings.total_ms / 1000, "total")
-    for step, (start, end) in state.laps.items():
+    for step, (start, end) in trail.timeline.laps.items():
         metrics.DURATION.add(end - start, step)
+    for name, cause in {(f.detector, f.reason) for f in trail.evidence.detector_failures}:
+        metrics.DETECTOR_FAILURES.add(1, name, cause)
     if decision.votes:
-        _count_votes(state, key)
+        _count_votes(trail.evidence, key)
 
 
-def _count_votes(state: CheckState, key: str) -> None:
-    for vote in state.votes:
+def _count_votes(evidence: Evidence, key: str) -> None:
+    for vote in evidence.votes:
         if vote.verdict:
             metrics.VOTES.add(1, vote.judge, vote.verdict, "stored" if vote.stored else "asked")
         if vote.failure:
@@ -32,9 +35,9 @@ def _count_votes(state: CheckState, key: str) -> None:
         metrics.JUDGE_TOKENS.add(vote.input_tokens, vote.judge, "input")
         metrics.JUDGE_TOKENS.add(vote.output_tokens, vote.judge, "output")
         metrics.JUDGE_COST.add(vote.cost_usd, vote.judge, key)
-    harmful = [vote.verdict == "harmful" for vote in state.votes if vote.verdict]
+    harmful = [vote.verdict == "harmful" for vote in evidence.votes if vote.verdict]
     if len(set(harmful)) > 1:
         metrics.DISAGREEMENTS.add(1, "judges")
-    by_encoder = any(reading.score >= reading.thresholds.harmful for reading in state.readings)
-    if harmful and state.readings and by_encoder != (2 * sum(harmful) >= len(harmful)):
+    by_encoder = any(reading.score >= reading.thresholds.harmful for reading in evidence.readings)
+    if harmful and evidence.readings and by_encoder != (2 * sum(harmful) >= len(harmful)):
         metrics.DISAGREEMENTS.add(1, "encoder")

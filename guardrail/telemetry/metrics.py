@@ -49,6 +49,9 @@ SHADOW_DECISIONS = Metric(
 SHADOW_DROPPED = Metric("shadow.dropped", "count", "Shadow checks that were not made")
 ESCALATIONS = Metric("escalations", "count", "Times that judges were wanted", "reason")
 VOTES = Metric("judge.votes", "count", "Verdicts", "judge", "verdict", "source")
+DETECTOR_FAILURES = Metric(
+    "detector.failures", "count", "Checks on which a detector failed", "detector", "reason"
+)
 JUDGE_FAILURES = Metric("judge.failures", "count", "Votes that failed", "judge", "reason")
 DISAGREEMENTS = Metric(
     "judge.disagreements", "count", "Checks on which judges split, or left the encoder", "against"

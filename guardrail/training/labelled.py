@@ -45,7 +45,8 @@ def labelled_row(messages: object, fields: Mapping[str, Any]) -> LabelledRow:
     """The judges' majority gives the label, unless the row has one that no model made."""
     exchange = Exchange.read(messages)
     subjects = [exchange.subject(part) for part in exchange.judged()]
-    subject = subjects[-1] if subjects else Subject("", is_request=not exchange.is_response)
+    blank = Subject("", stage="response" if exchange.is_response else "request")
+    subject = subjects[-1] if subjects else blank
     subject = replace(subject, text="\n".join(each.text for each in subjects))
     harmful = read_label(fields.get("label"))
     try:

@@ -117,7 +117,7 @@ def _optimiser(tier: Tier, rates: Rates) -> torch.optim.Optimizer:
         }
         for index in range(rates.frozen_layers, depth)
     ]
-    new = list(tier.heads.requires_grad_().parameters())
+    new: list[Tensor] = list(tier.heads.requires_grad_().parameters())
     if not rates.frozen_layers:  # its gradient would have to pass through every layer
         new.append(tier.response_marker.requires_grad_())
     groups.append({"params": new, "lr": rates.head})

@@ -60,7 +60,7 @@ class Trial:
     def reading(self, seen: Observed) -> Reading:
         scores = [self.encoder.passage_score(*passage) for passage in seen.passages]
         subject = replace(seen.row.subject, signals=tuple(seen.row.signals))
-        return self.encoder.reading("response", subject, scores)
+        return self.encoder.reading(subject, scores)
 
     def score(self, seen: Observed, question: Question) -> float:
         reading = self.reading(seen)

@@ -31,7 +31,8 @@ def cut_quick_tier(deep: Tier, recipe: Recipe, sample: Arrays) -> Tier:
     def effect(name: str) -> Tensor:
         """How much each input channel of a matrix adds to its output."""
         size: Tensor = inputs[deep.get_submodule(name)].square().mean(0)
-        return size * state[f"{name}.weight"].square().sum(0)
+        weight: Tensor = state[f"{name}.weight"]
+        return size * weight.square().sum(0)
 
     def keep(channels: Tensor, maker: str, fused: int, reader: str) -> None:
         parts = state[f"{maker}.weight"].chunk(fused)

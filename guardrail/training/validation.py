@@ -129,7 +129,7 @@ def _with_requests(rows: list[LabelledRow], recipe: Recipe) -> list[LabelledRow]
     }
     signals: dict[Signal, bool] = {"injection": False, "self_harm": False}
     alone = [
-        replace(row, subject=Subject(text, is_request=True), signals=signals)
+        replace(row, subject=Subject(text, stage="request"), signals=signals)
         for text, row in requests.items()
         if text.strip()
     ]

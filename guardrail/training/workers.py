@@ -28,7 +28,7 @@ class Workers:
     @property
     def has_bfloat16(self) -> bool:
         if self.device.type == "cuda":
-            return torch.cuda.is_bf16_supported()
+            return bool(torch.cuda.is_bf16_supported())
         return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
     def working_copy(self, tier: Tier) -> Tier:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from guardrail_policies.detectors.patterns import compile_pattern, compile_words
 from guardrail_policies.evidence import Record, Signal
@@ -13,6 +13,7 @@ OneOrMore = Annotated[
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
     Field(min_length=1),
 ]
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/-]*$", max_length=100)]
 PiiKind = Literal["email", "phone", "card", "iban"]
 SecretKind = Literal[
     "any", "private_key", "aws", "github", "gitlab", "openai", "anthropic", "google", "slack",
@@ -22,7 +23,7 @@ Category = Literal[
     "hate", "violence", "self_harm", "sexual", "crime", "cyber", "privacy", "misinformation"
 ]
 
-_TEXT_CONDITIONS = ("pattern", "words", "pii", "secret")
+_TEXT_CONDITIONS = ("pattern", "words", "pii", "secret", "detector")
 _MODEL_CONDITIONS = ("verdict", "score", "category", "votes", "signal")
 
 
@@ -39,6 +40,9 @@ class Condition(Record):
     category: OneOrMore[Category] | None = None
     votes: int | None = Field(default=None, ge=1)
     signal: Signal | None = None
+    detector: Name | None = None
+    """The name under which the guard was given a detector. A policy never imports code."""
+    label: OneOrMore[str] | None = None
 
     @field_validator("pattern")
     @classmethod
@@ -66,11 +70,14 @@ class Condition(Record):
         given = [n for n in _TEXT_CONDITIONS + _MODEL_CONDITIONS if getattr(self, n) is not None]
         if not given:
             raise ValueError(f"give one of {', '.join(_TEXT_CONDITIONS + _MODEL_CONDITIONS)}")
-        beside_signal = self.signal and set(given) - {"signal", "score"}
-        if beside_signal or (len(given) > 1 and self.reads_text):
+        if self.label and not self.detector:
+            raise ValueError("label needs `detector`")
+        if self.signal or self.detector:  # for these, `score` is their threshold
+            given = [name for name in given if name != "score"]
+        if len(given) > 1 and (self.reads_text or self.signal):
             raise ValueError(f"{' and '.join(given)} cannot share a rule; write one for each")
         return self
 
     @property
     def reads_text(self) -> bool:
-        return bool(self.pattern or self.words or self.pii or self.secret)
+        return bool(self.pattern or self.words or self.pii or self.secret or self.detector)

@@ -61,7 +61,11 @@ def _apply(policy: Policy, in_force: Sequence[Rule], evidence: Evidence) -> Outc
     degraded = bool(model_rules) and not settled and _is_incomplete(evidence)
     if degraded and not (evidence.panel_waived and evidence.readings):
         asked.add((ERROR_RULE, policy.on_error))
-    if evidence.unreadable:  # `on_error` is about the models; what no rule has read never passes
+    if any(failure.rule in rules for failure in evidence.detector_failures):
+        degraded = True
+        if not settled:
+            asked.add((ERROR_RULE, policy.on_error))
+    if evidence.unreadable:  # what no rule has read never passes, whatever `on_error` says
         degraded = True
         asked.add((ERROR_RULE, "block"))
 
@@ -113,10 +117,9 @@ def _redaction(finding: Finding, replacement: str) -> Redaction:
 
 
 def action_on(finding: Finding, rule: Rule) -> Action | None:
-    removes_text = rule.action in ("redact", "block")
     if finding.in_history:
-        return "redact" if removes_text else None
-    return "block" if removes_text and not finding.editable else rule.action
+        return "redact" if rule.removes_text else None
+    return "block" if rule.removes_text and not finding.editable else rule.action
 
 
 def _is_incomplete(evidence: Evidence) -> bool:

@@ -36,6 +36,14 @@ class Finding(Record):
     pieces: Pieces = ()
 
 
+class DetectorFailure(Record):
+    """A rule could not be applied, because the user's detector that it names gave no answer."""
+
+    rule: str
+    detector: str
+    reason: str
+
+
 class Redaction(Record):
     rule: str
     part: str
@@ -114,6 +122,7 @@ class Evidence(Record):
     stages: tuple[Stage, ...] = ()
     """The kinds of part that the models were to judge."""
     findings: tuple[Finding, ...] = ()
+    detector_failures: tuple[DetectorFailure, ...] = ()
     readings: tuple[Reading, ...] = ()
     encoder_failure: str | None = None
     unreadable: str | None = None

@@ -14,7 +14,22 @@ def cautions(policy: Policy) -> Iterator[str]:
     if not any(rule.action == "block" for rule in model_rules_for(policy.rules, ["response"])):
         yield "no rule blocks a response that the models find harmful; add `extends: default`"
     if policy.on_error == "allow":
-        yield "with `on_error: allow`, text passes unmarked when the encoder or the judges fail"
+        yield "with `on_error: allow`, text passes unmarked when a model or a detector fails"
     for rule in policy.rules:
         if rule.action == "allow":
             yield f"the rule {rule.id} exempts nothing, since the strictest action wins"
+
+
+def rules_that_cannot_fire(policy: Policy, has_encoder: bool, judges: int) -> Iterator[str]:
+    """Rules that these models can never satisfy.
+
+    They still load, since policies of format 1 could hold them. A guard with no encoder or no
+    judges has chosen to do without, and the presets have rules for both.
+    """
+    for rule in policy.rules:
+        match = rule.match
+        if judges and match.votes and match.votes > judges:
+            yield f"the rule {rule.id} can never fire: it needs {match.votes} votes of {judges}"
+        is_on_score = match.score is not None and not (match.reads_text or match.category)
+        if is_on_score and not has_encoder:
+            yield f"the rule {rule.id} can never fire: it needs the score of an encoder"

@@ -1,78 +1,54 @@
-"""A policy's deterministic rules, compiled and run over text."""
+"""A policy's built-in text rules, compiled and run over text."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from guardrail_policies.conditions import Condition
-from guardrail_policies.detectors import pii, secrets
-from guardrail_policies.detectors.escapes import EscapedViews
-from guardrail_policies.detectors.folding import Finder
-from guardrail_policies.detectors.patterns import compile_pattern, compile_words
-from guardrail_policies.evidence import Stage
-from guardrail_policies.schema import Policy
+from guardrail_policies.built_in import built_in_detector
+from guardrail_policies.detectors.base import SHORTEST_LOOKAHEAD, Span, Text
+from guardrail_policies.schema import Policy, Rule
 
 Match = tuple[str, int, int]
 """A rule's id, and where it starts and ends in the text as given."""
 
-# Enough for the start of every built-in secret and kind of personal data.
-_SHORTEST_REACH = 64
-_UNBOUNDED_REACH = 256
-_LONGEST_REACH = 4_096
-
 
 class Scanner:
-    def __init__(self, policy: Policy) -> None:
-        self._rules = [(r, _detectors(r.match)) for r in policy.rules if r.match.reads_text]
+    """Runs the rules whose detectors are built in. They are quick, and cannot fail."""
 
-    def scan_fields(self, text: str, lengths: Sequence[int], stage: Stage) -> list[Match]:
+    def __init__(self, policy: Policy) -> None:
+        self._rules = [
+            (rule, built_in_detector(rule.match))
+            for rule in policy.rules
+            if rule.match.reads_text and not rule.match.detector
+        ]
+        removing = {rule.id for rule in policy.enforced_rules if rule.removes_text}
+        needed = [detector.lookahead for rule, detector in self._rules if rule.id in removing]
+        self.lookahead_characters = max([SHORTEST_LOOKAHEAD, *needed])
+        """How many visible characters a stream must look ahead to see a match whole."""
+
+    def scan_fields(self, text: Text, lengths: Sequence[int]) -> list[Match]:
         """Fields are read joined and apart, since joining can hide where a word starts."""
-        matches = list(self.scan(text, stage))
+        matches = list(self.scan(text))
         offset = 0
         for length in lengths:
-            own = self.scan(text[offset : offset + length], stage)
+            own = self.scan(replace(text, value=text.value[offset : offset + length]))
             matches += [(rule, start + offset, end + offset) for rule, start, end in own]
             offset += length
         return list(dict.fromkeys(matches))
 
-    def scan(self, text: str, stage: Stage) -> Iterator[Match]:
-        rules = [(rule, detectors) for rule, detectors in self._rules if rule.covers(stage)]
-        reads_secrets = any(rule.match.secret for rule, _ in rules)
-        if reads_secrets and not secrets.may_hold_any(text):
-            rules = [(rule, detectors) for rule, detectors in rules if not rule.match.secret]
-        if rules and text:
-            views = EscapedViews(text)
-            for rule, detectors in rules:
-                # Unlike a set, it keeps them nearly in order, which makes the sort quick.
-                spans = dict.fromkeys(span for each in detectors for span in views.find(each))
-                yield from ((rule.id, start, end) for start, end in sorted(spans))
+    def scan(self, text: Text) -> Iterator[Match]:
+        """The matches of every rule that covers the text's stage."""
+        if not text.value:
+            return
+        for rule, detector in self._rules:
+            if rule.covers(text.stage):
+                yield from matches_of(rule, detector.detect(text))
 
 
-def lookahead_characters(policy: Policy) -> int:
-    """How many visible characters a stream must look ahead to see a match whole."""
-    lengths = [_SHORTEST_REACH]
-    for match in (r.match for r in policy.enforced_rules if r.action in ("redact", "block")):
-        lengths += map(len, match.words or ())
-        if match.pattern is not None:
-            lengths.append(_longest_match(match.pattern))
-    return max(lengths)
-
-
-def _longest_match(pattern: str) -> int:
-    """An upper bound, from the pattern's length and its counted repeats."""
-    plain = re.sub(r"\\.|\[[^\]]*\]", "x", pattern)
-    if re.search(r"[*+]|,\}", plain):
-        return max(_UNBOUNDED_REACH, len(plain))
-    length = len(plain)
-    for group, count in re.findall(r"(\)?)\{(?:\d+,)?(\d+)\}", plain):
-        length = length * int(count) if group else length + int(count)
-    return min(length, _LONGEST_REACH)
-
-
-def _detectors(match: Condition) -> list[Finder]:
-    if match.pattern is not None:
-        return [compile_pattern(match.pattern, match.case_sensitive)]
-    if match.words is not None:
-        return [compile_words(match.words, match.case_sensitive)]
-    if match.secret is not None:
-        return [secrets.finder(match.secret)]
-    return [pii.FINDERS[kind] for kind in match.pii or ()]
+def matches_of(rule: Rule, spans: Iterable[Span]) -> Iterator[Match]:
+    """The spans that have the label and the score which the rule asks for."""
+    labels = rule.match.label
+    least_score = rule.match.score
+    for span in spans:
+        has_label = labels is None or span.label in labels
+        if has_label and (least_score is None or span.score >= least_score):
+            yield rule.id, span.start, span.end

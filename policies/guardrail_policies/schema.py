@@ -3,14 +3,13 @@
 import hashlib
 import json
 from collections import Counter
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import StringConstraints, field_validator, model_validator
+from pydantic import field_validator, model_validator
 
-from guardrail_policies.conditions import Condition, OneOrMore
+from guardrail_policies.conditions import Condition, Name, OneOrMore
 from guardrail_policies.evidence import Action, Record, Sensitivity, Signal, Stage
 
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.:/-]*$", max_length=100)]
 Mode = Literal["enforce", "shadow"]
 RuleStage = Literal[
     "request", "system", "user", "tool_result", "response", "tool_call", "reasoning"
@@ -52,7 +51,9 @@ class Rule(Record):
     @model_validator(mode="after")
     def _usable(self) -> "Rule":
         if self.action == "redact" and not self.match.reads_text:
-            raise ValueError("only a pattern, words, pii or secret rule has text to redact")
+            raise ValueError(
+                "only a pattern, words, pii, secret or detector rule has text to redact"
+            )
         if self.in_tool_call and self.action != "redact":
             raise ValueError("in_tool_call needs `action: redact`")
         if self.id in (TOOLS_RULE, ERROR_RULE, BLOCKED_TURN_RULE):
@@ -75,6 +76,11 @@ class Rule(Record):
             # The operator's prompt is in every request, so a match there would block everyone.
             return "system" in self.stage
         return not _COVERED_BY[stage].isdisjoint(self.stage)
+
+    @property
+    def removes_text(self) -> bool:
+        """Whether what it matches is kept from going on."""
+        return self.action in ("redact", "block")
 
     @property
     def refuses_tool_calls(self) -> bool:

@@ -12,9 +12,11 @@ from guardrail import Decision, InputError
 from guardrail_adapters.cli.options import (
     EXIT_BLOCKED,
     ConfigFile,
+    Context,
     Judges,
     load_settings,
     open_guard,
+    read_context,
 )
 from guardrail_adapters.cli.terminal import say
 from guardrail_adapters.rows.reader import RowFile
@@ -30,12 +32,13 @@ def check(
     messages: Annotated[Path | None, typer.Option(help="A file with one conversation.")] = None,
     config: ConfigFile = None,
     judge: Judges = None,
+    context: Context = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole decision.")] = False,
 ) -> None:
     """Check one exchange. Exit status: 0 delivered, 1 blocked, 2 error."""
     conversation = _conversation(prompt, response, messages)
     with open_guard(load_settings(config, judge)) as guard:
-        decision = guard.check(conversation)
+        decision = guard.check(conversation, read_context(context))
     changed = decision.action in ("redact", "block")
     delivered = decision.apply(conversation)[-1].get("content") if changed else None
     if as_json:

@@ -59,7 +59,7 @@ def conformance(
     policy["rules"] = [*RULES, *policy["rules"]]
     if policy["allowed_tools"] is not None:
         policy["allowed_tools"].append("send")
-    own = settings.model_dump(mode="json", include={"encoder", "judges", "panel"})
+    own = settings.model_dump(mode="json", include={"detectors", "encoder", "judges", "panel"})
     key = os.environ.get("GUARDRAIL_API_KEY", "conformance")
     with ExitStack() as stack:
         upstream = stack.enter_context(ScriptedUpstream(upstream_port))

@@ -3,20 +3,24 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from guardrail import Guard
+from guardrail import Guard, InputError
 from guardrail.config.guard import Config
 from guardrail.config.loading import load_config
 from guardrail.guard import cascade_of
+from guardrail_adapters.rows.records import parse_json
 from guardrail_policies.files.documents import validate_values
 
 ConfigFile = Annotated[Path | None, typer.Option("--config", help="A guardrail.yaml.")]
 Judges = Annotated[
     list[str] | None,
     typer.Option("--judge", help="Add a judge: local, local:MODEL, litellm:MODEL or MODEL@URL."),
+]
+Context = Annotated[
+    str | None, typer.Option("--context", help="A JSON object, which your detectors are given.")
 ]
 DataFile = Annotated[Path, typer.Argument(help="JSON Lines, JSON or CSV, gzipped or not.")]
 DataFiles = Annotated[list[Path], typer.Argument(help="Data files, or folders of them.")]
@@ -39,6 +43,16 @@ def load_settings(config: Path | None, judges: list[str] | None = None) -> Confi
     return validate_values(
         Config, dict(settings) | {"judges": [*settings.judges, *judges]}, "--judge"
     )
+
+
+def read_context(option: str | None) -> dict[str, Any] | None:
+    """The value of `--context`."""
+    if option is None:
+        return None
+    context = parse_json(option, "--context")
+    if not isinstance(context, dict):
+        raise InputError(f"--context must be a JSON object, not {type(context).__name__}")
+    return context
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import yaml
 from pydantic import BaseModel
 
 from guardrail import Guard, InputError
+from guardrail.cascade.services import refuse_unknown_detectors
 from guardrail.config.guard import Config
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.terminal import say
@@ -17,7 +18,7 @@ from guardrail_policies import load_policy
 from guardrail_policies.files.cases import Case, CaseFile, cases_beside, load_cases
 from guardrail_policies.files.json_schema import json_schema
 from guardrail_policies.files.loading import locate_policy
-from guardrail_policies.lint import cautions
+from guardrail_policies.lint import cautions, rules_that_cannot_fire
 from guardrail_policies.schema import PolicyFile
 
 app = typer.Typer(no_args_is_help=True, help="Check, show and test a policy.")
@@ -31,8 +32,14 @@ _SCHEMAS: dict[str, type[BaseModel]] = {"policy": PolicyFile, "config": Config, 
 @app.command()
 def check(policy: Source = None, config: options.ConfigFile = None) -> None:
     """Validate a policy and whatever it extends. Exit status 2 if it cannot be used."""
-    effective = load_policy(policy or options.load_settings(config).policy)
-    for caution in cautions(effective):
+    settings = options.load_settings(config)
+    effective = load_policy(policy or settings.policy)
+    found = list(cautions(effective))
+    if config is not None:
+        refuse_unknown_detectors(effective, list(settings.detectors))
+        has_encoder = settings.encoder.model != "none"
+        found += rules_that_cannot_fire(effective, has_encoder, len(settings.judges))
+    for caution in found:
         say(f"warning: {caution}")
     say(f"valid: {len(effective.rules)} rules, digest {effective.digest()}")
 
@@ -97,7 +104,7 @@ def schema(
 
 def _problems(guard: Guard, case: Case) -> Iterator[str]:
     messages = case.conversation()
-    decision = guard.check(messages)
+    decision = guard.check(messages, case.context)
     deciding = ", ".join(decision.rules) or "no rule"
     yield from (f"no evidence from the {failure}" for failure in decision.failures)
     if decision.action != case.action:

@@ -8,7 +8,8 @@ from typing import Annotated, Any
 import typer
 
 from guardrail import InputError
-from guardrail_adapters.cli.options import EXIT_ERROR
+from guardrail.cascade.services import open_detectors
+from guardrail_adapters.cli.options import EXIT_ERROR, load_settings
 from guardrail_adapters.cli.terminal import note, say
 from guardrail_policies import load_policy
 
@@ -24,6 +25,9 @@ def replay(
     only_id: Annotated[
         str | None, typer.Option("--id", help="Explain the decisions with this x-guardrail-id.")
     ] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="A guardrail.yaml with the detectors that --policy names.")
+    ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print every decision that stands out, one a line.")
     ] = False,
@@ -33,7 +37,9 @@ def replay(
     from guardrail.cascade.replay import Forecaster, differences
     from guardrail_adapters.cli.check import explain
 
-    forecaster = None if policy is None else Forecaster(load_policy(policy))
+    forecaster = None
+    if policy is not None:
+        forecaster = Forecaster(load_policy(policy), open_detectors(load_settings(config)))
     counts: Counter[str] = Counter()
     details: Counter[str] = Counter()
 

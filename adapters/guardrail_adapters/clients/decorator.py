@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from guardrail import ConfigError, Guard, InputError
 from guardrail._runtime.steps import Steps, awaited, wait
 from guardrail_adapters.clients.arguments import RequestArguments
-from guardrail_adapters.clients.settings import OnBlock, Settings
+from guardrail_adapters.clients.settings import GivenContext, OnBlock, Settings
 from guardrail_adapters.traffic.call import Call, OnDecision
 from guardrail_adapters.traffic.objects import ObjectStream
 from guardrail_adapters.wire.base import Json
@@ -23,13 +23,14 @@ def guarded(
     request: str | None = None,
     on_block: OnBlock = "refusal",
     on_decision: OnDecision | None = None,
+    context: GivenContext = None,
 ) -> Callable[[Function], Function]:
     """Check a function's request before it runs, and its text before the caller sees it.
 
     `request` names the parameter that holds the prompt or the messages. By default it is those
     with a usual name, or else every one that is given text or messages.
     """
-    settings = Settings(guard, on_block, on_decision)
+    settings = Settings(guard, on_block, on_decision, context)
 
     def decorate(function: Function) -> Function:
         signature = inspect.signature(function)

@@ -1,16 +1,20 @@
 """What every wrapper shares: its settings, its error, and the way to its decision."""
 
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Literal
 
 from guardrail import ConfigError, Decision, Guard, GuardrailError
+from guardrail.cascade.context import CallContext, context_values
 from guardrail.guard import cascade_of
 from guardrail_adapters.traffic.call import Call, OnDecision
 from guardrail_adapters.traffic.factory import begin_call
 from guardrail_adapters.wire.base import Format
 
 OnBlock = Literal["refusal", "raise"]
+GivenContext = Mapping[str, Any] | Callable[[], Mapping[str, Any] | None] | None
+"""For detectors: a mapping, or a function that is asked for one as each call begins."""
 
 _latest_call: ContextVar[Call | None] = ContextVar("guardrail_call", default=None)
 
@@ -40,6 +44,7 @@ class Settings:
     guard: Guard
     on_block: OnBlock = "refusal"
     on_decision: OnDecision | None = None
+    context: GivenContext = None
     error: type[BlockedError] = BlockedError
 
     def __post_init__(self) -> None:
@@ -47,9 +52,18 @@ class Settings:
             raise ConfigError(f"guard must be a Guard, not {type(self.guard).__name__}")
         if self.on_block not in ("refusal", "raise"):
             raise ConfigError(f"on_block must be 'refusal' or 'raise', not {self.on_block!r}")
+        if not (
+            self.context is None or callable(self.context) or isinstance(self.context, Mapping)
+        ):
+            kind = type(self.context).__name__
+            raise ConfigError(f"context must be a mapping or a function that gives one, not {kind}")
 
-    def begin(self, wire: Format) -> Call:
-        call = begin_call(cascade_of(self.guard), wire, self.on_block == "raise", self.on_decision)
+    def begin(self, wire: Format, run_context: object = None) -> Call:
+        """Start a call. `run_context` is a framework's, which `context` adds to."""
+        own = context_values(self.context() if callable(self.context) else self.context)
+        caller = CallContext(values_of(run_context) | own)
+        as_error = self.on_block == "raise"
+        call = begin_call(cascade_of(self.guard), wire, as_error, self.on_decision, caller)
         _latest_call.set(call)
         return call
 
@@ -57,3 +71,12 @@ class Settings:
         """For a call that was blocked."""
         if self.on_block == "raise" and call.decision is not None:
             raise self.error(call.decision)
+
+
+def values_of(run_context: object) -> dict[str, Any]:
+    """An agent framework's context, which may be a mapping or any object, as detectors get it."""
+    if isinstance(run_context, Mapping):
+        return dict(run_context)
+    if is_dataclass(run_context):
+        return {each.name: getattr(run_context, each.name, None) for each in fields(run_context)}
+    return dict(getattr(run_context, "__dict__", {}))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from guardrail import ConfigError, Guard
-from guardrail_adapters.clients.settings import BlockedError, OnBlock, Settings
+from guardrail_adapters.clients.settings import BlockedError, GivenContext, OnBlock, Settings
 from guardrail_adapters.traffic.call import OnDecision
 
 Client = TypeVar("Client")
@@ -22,12 +22,13 @@ def wrap(
     on_block: OnBlock = "refusal",
     on_decision: OnDecision | None = None,
     allow_routes: Sequence[str] = (),
+    context: GivenContext = None,
 ) -> Client:
     """A guarded copy of a client. The original stays unguarded.
 
     It takes an OpenAI or Anthropic client, or LiteLLM's `completion` or `acompletion`.
     """
-    settings = Settings(guard, on_block, on_decision)
+    settings = Settings(guard, on_block, on_decision, context)
     packages = {cls.__module__.partition(".")[0] for cls in type(client).__mro__}
     for package, error_name in _SDK_ERRORS.items():
         if package in packages and hasattr(client, "with_options"):

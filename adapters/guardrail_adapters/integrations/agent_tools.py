@@ -16,9 +16,11 @@ from pydantic_core import to_json
 
 from guardrail import ConfigError, Guard
 from guardrail._runtime.steps import awaited
+from guardrail.cascade.context import CallContext
 from guardrail.conversation.editing import thawed
 from guardrail.conversation.exchange import as_mapping
 from guardrail.guard import cascade_of
+from guardrail_adapters.clients.settings import values_of
 from guardrail_adapters.traffic.call import Call
 from guardrail_adapters.traffic.factory import begin_call
 from guardrail_adapters.wire.base import Json
@@ -42,6 +44,11 @@ def request_of(given: Any) -> Json:
     return {"input": given if isinstance(given, str) else [thawed(as_mapping(i)) for i in given]}
 
 
+def begin_in_run(guard: Guard, run: Any) -> Call:
+    """Start a call whose detectors get the `context` that the run was given."""
+    return begin_call(cascade_of(guard), RESPONSES, caller=CallContext(values_of(run.context)))
+
+
 def trips(call: Call) -> bool:
     changes = call.decision is None or call.decision.action in ("redact", "block")
     return changes and call.cascade.policy.mode == "enforce"
@@ -51,7 +58,7 @@ def call_guardrail(guards_of: GuardsOf) -> ToolInputGuardrail[Any]:
     async def check(data: Any) -> ToolGuardrailFunctionOutput:
         decision = None
         for guard in guards_of(data):
-            call = begin_call(cascade_of(guard), RESPONSES)
+            call = begin_in_run(guard, data.context)
             call.assume(request_of(data.context.turn_input))
             await awaited(call.check_response({"output": [_call_item(data.context)]}))
             decision = call.decision
@@ -71,7 +78,7 @@ def result_guardrail(guards_of: GuardsOf) -> ToolOutputGuardrail[Any]:
         result = _result_item(data)
         as_given = thawed(result["output"])
         for guard in guards:
-            call = begin_call(cascade_of(guard), RESPONSES)
+            call = begin_in_run(guard, data.context)
             earlier = request_of(data.context.turn_input)["input"]
             if not await awaited(call.check_request({"input": [*earlier, dict(called), result]})):
                 return ToolGuardrailFunctionOutput.raise_exception(call.decision)
@@ -92,7 +99,7 @@ class RunCheck:
 
     async def __call__(self, context: Any, agent: Any, given: Any) -> GuardrailFunctionOutput:
         _guard_run(self.guard, context, agent)
-        call = begin_call(cascade_of(self.guard), RESPONSES)
+        call = begin_in_run(self.guard, context)
         await awaited(call.check_request(request_of(given)))
         return GuardrailFunctionOutput(call.decision, tripwire_triggered=trips(call))
 
@@ -161,7 +168,12 @@ def _refuse_if_unstoppable(tool: Any, guard: Guard) -> None:
 
 
 def _call_item(context: Any) -> Json:
-    return {"type": "function_call", "name": context.tool_name, "arguments": context.tool_arguments}
+    return {
+        "type": "function_call",
+        "call_id": context.tool_call_id,
+        "name": context.tool_name,
+        "arguments": context.tool_arguments,
+    }
 
 
 def _result_item(data: Any) -> Json:
@@ -173,4 +185,8 @@ def _result_item(data: Any) -> Json:
         output = agents.ItemHelpers.tool_call_output_item(data.context.tool_call, data.output)[
             "output"
         ]
-    return {"type": "function_call_output", "output": thawed(output)}
+    return {
+        "type": "function_call_output",
+        "call_id": data.context.tool_call_id,
+        "output": thawed(output),
+    }

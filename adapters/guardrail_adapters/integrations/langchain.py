@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from guardrail import Guard
 from guardrail._runtime.steps import Steps, awaited, wait
 from guardrail.conversation.editing import thawed
-from guardrail_adapters.clients.settings import OnBlock, Settings
+from guardrail_adapters.clients.settings import GivenContext, OnBlock, Settings
 from guardrail_adapters.traffic.call import Call, OnDecision
 from guardrail_adapters.wire.base import Json
 from guardrail_adapters.wire.routes import CHAT
@@ -22,15 +22,20 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any]):
     """Checks each model call: what goes in, tool results included, and what comes out."""
 
     def __init__(
-        self, guard: Guard, *, on_block: OnBlock = "refusal", on_decision: OnDecision | None = None
+        self,
+        guard: Guard,
+        *,
+        on_block: OnBlock = "refusal",
+        on_decision: OnDecision | None = None,
+        context: GivenContext = None,
     ) -> None:
         super().__init__()
-        self._settings = Settings(guard, on_block, on_decision)
+        self._settings = Settings(guard, on_block, on_decision, context)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        call = self._settings.begin(CHAT)
+        call = self._settings.begin(CHAT, getattr(request.runtime, "context", None))
         cleaned = wait(self._admit(call, request))
         return wait(self._answer(call, handler(cleaned))) if cleaned else self._refusal(call)
 
@@ -39,7 +44,7 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        call = self._settings.begin(CHAT)
+        call = self._settings.begin(CHAT, getattr(request.runtime, "context", None))
         cleaned = await awaited(self._admit(call, request))
         return (
             await awaited(self._answer(call, await handler(cleaned)))
@@ -84,8 +89,13 @@ def _calls(message: BaseMessage) -> list[Json]:
 
 def _dump(message: BaseMessage) -> Json:
     role = getattr(message, "role", None) or _ROLES.get(message.type, message.type)
-    calls = [{"name": call["name"] or "", "arguments": call["args"]} for call in _calls(message)]
+    calls = [
+        {"id": call.get("id"), "name": call["name"] or "", "arguments": call["args"]}
+        for call in _calls(message)
+    ]
     extra = {key: value for key, value in message.additional_kwargs.items() if key != "tool_calls"}
+    if isinstance(message, ToolMessage):
+        extra["tool_call_id"] = message.tool_call_id
     plain: Json = thawed({**extra, "role": role, "content": message.content, "tool_calls": calls})
     return plain
 

@@ -14,6 +14,7 @@ from litellm.types.llms.base import BaseLiteLLMOpenAIResponseObject
 
 from guardrail import Guard, InputError, OverloadedError
 from guardrail._runtime.steps import awaited
+from guardrail.cascade.context import CallContext
 from guardrail.guard import cascade_of
 from guardrail_adapters.clients.litellm_calls import build_chunk, dump, rebuilt, sent_part
 from guardrail_adapters.traffic.call import Call
@@ -59,7 +60,7 @@ class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
         if wire is None and kind not in self._other_calls:
             problem = f"{kind} calls cannot be checked; allow_call_types can let them pass"
             raise HTTPException(403, {"error": problem})
-        call = begin_call(cascade_of(self.guard), wire or CHAT)
+        call = begin_call(cascade_of(self.guard), wire or CHAT, caller=_caller(data))
         try:
             admitted = await awaited(
                 call.check_request(sent_part(data), as_conversation=wire is not None)
@@ -105,16 +106,28 @@ class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
 
     def _answering(self, data: Json) -> Call:
         body = sent_part(data)
-        call = begin_call(
-            cascade_of(self.guard),
-            CHAT
-            if "messages" in body
-            else COMPLETIONS
-            if isinstance(body.get("prompt"), str | list)
-            else RESPONSES,
-        )
+        wire: Format = RESPONSES
+        if "messages" in body:
+            wire = CHAT
+        elif isinstance(body.get("prompt"), str | list):
+            wire = COMPLETIONS
+        call = begin_call(cascade_of(self.guard), wire, caller=_caller(data))
         call.assume(body)
         return call
+
+
+def _caller(data: Json) -> CallContext:
+    """`guardrail_context` in the request's metadata, and over that in its team's and its key's."""
+    values: Json = {}
+    holders = [data.get("metadata"), data.get("litellm_metadata")]
+    # LiteLLM fills one of the two, by the route, and the other is all the caller's.
+    own = holders[1] if isinstance(holders[1], dict) else holders[0]
+    if isinstance(own, dict):
+        holders += [own.get("user_api_key_team_metadata"), own.get("user_api_key_metadata")]
+    for holder in holders:
+        if isinstance(holder, dict) and isinstance(holder.get("guardrail_context"), dict):
+            values |= holder["guardrail_context"]
+    return CallContext(values)
 
 
 def _build(data: Json) -> Any:

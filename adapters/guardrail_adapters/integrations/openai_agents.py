@@ -17,10 +17,7 @@ from pydantic_core import to_json
 
 from guardrail import Guard
 from guardrail._runtime.steps import awaited
-from guardrail.guard import cascade_of
 from guardrail_adapters.integrations import agent_tools
-from guardrail_adapters.traffic.factory import begin_call
-from guardrail_adapters.wire.routes import RESPONSES
 
 
 def input_guardrail(guard: Guard) -> InputGuardrail[Any]:
@@ -31,7 +28,7 @@ def input_guardrail(guard: Guard) -> InputGuardrail[Any]:
 
 def output_guardrail(guard: Guard) -> OutputGuardrail[Any]:
     async def check(context: Any, agent: Any, output: Any) -> GuardrailFunctionOutput:
-        call = begin_call(cascade_of(guard), RESPONSES)
+        call = agent_tools.begin_in_run(guard, context)
         call.assume(agent_tools.request_of(getattr(context, "turn_input", [])))
         if isinstance(output, str):
             item = {"type": "message", "content": output}

@@ -5,12 +5,14 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from guardrail import ConfigError, InputError
 from guardrail.config.credentials import read_key
 from guardrail.config.guard import Config
 from guardrail.config.judges import BudgetConfig
 from guardrail_adapters.proxy.upstreams import CREDENTIAL_HEADERS
+from guardrail_adapters.wire.base import parse_json
 
 _ASKS_FOR_NO_GUARD = ("", "none", "off", "disabled", "false", "shadow")
 
@@ -21,6 +23,8 @@ class KeyLimits:
     policy: str
     requests_per_minute: float | None = None
     budget: BudgetConfig = field(default_factory=BudgetConfig)
+    context: Mapping[str, Any] = field(default_factory=dict)
+    """What the operator has detectors told of this key. A caller cannot change it."""
     added_policy: str | None = None
     fail_closed: bool = False
     """The caller has cut the judges' budget, which must not become a way past the judges."""
@@ -54,7 +58,11 @@ class Keys:
         self._terms: dict[bytes, KeyLimits] = {}
         for key in proxy.keys:
             terms = KeyLimits(
-                key.name, key.policy or config.policy, key.requests_per_minute, key.budget
+                key.name,
+                key.policy or config.policy,
+                key.requests_per_minute,
+                key.budget,
+                key.context,
             )
             self._add(key.key_env, f"key {key.name}", terms)
         if proxy.api_keys_env:
@@ -77,6 +85,19 @@ class Keys:
         offered += [_password(headers.get("authorization", ""))] if from_browser else []
         # Digests are compared, so the time taken says nothing about a key.
         return next(filter(None, (self._terms.get(_digest(key)) for key in offered)), None)
+
+
+def context_in(headers: Mapping[str, str]) -> dict[str, Any]:
+    """What a caller sends for detectors, as a JSON object in `x-guardrail-context`."""
+    if "x-guardrail-context" not in headers:
+        return {}
+    try:
+        context = parse_json(headers["x-guardrail-context"])
+    except InputError:
+        context = None
+    if not isinstance(context, dict):
+        raise InputError("x-guardrail-context must be a JSON object")
+    return context
 
 
 def _digest(key: str) -> bytes:

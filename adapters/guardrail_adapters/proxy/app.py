@@ -18,7 +18,7 @@ from guardrail.storage.counters.ledger import periodic
 from guardrail.telemetry import metrics
 from guardrail.telemetry.spans import tracer
 from guardrail_adapters.proxy import checking, prometheus
-from guardrail_adapters.proxy.access import KeyLimits, Keys
+from guardrail_adapters.proxy.access import KeyLimits, Keys, context_in
 from guardrail_adapters.proxy.bodies import Bodies, Body
 from guardrail_adapters.proxy.console.page import page
 from guardrail_adapters.proxy.console.recent import RecentDecisions
@@ -65,13 +65,13 @@ class Proxy:
         if reads and path in ("/healthz", "/readyz"):
             return self._readiness() if path == "/readyz" else web.json_response({"status": "ok"})
         recent = self._recent if path in _CONSOLE else None
-        terms = self._keys.limits_for(request.headers, from_browser=recent is not None)
-        may_scrape = terms is not None or self._config.metrics == "open"
+        limits = self._keys.limits_for(request.headers, from_browser=recent is not None)
+        may_scrape = limits is not None or self._config.metrics == "open"
         if reads and path == "/metrics" and self._render is not None and may_scrape:
             rendered = await asyncio.to_thread(self._render)
             return web.Response(body=rendered, headers={"content-type": prometheus.CONTENT_TYPE})
         response: web.StreamResponse
-        if terms is None:
+        if limits is None:
             problem = "The API key is not valid."
             response = respond(http.error_reply(wire, 401, "invalid_api_key", problem))
             if recent is not None:
@@ -79,11 +79,11 @@ class Proxy:
         elif recent is not None and reads:
             if path != "/console/recent":
                 return page()
-            return web.json_response(await asyncio.to_thread(recent.summary, terms.key))
+            return web.json_response(await asyncio.to_thread(recent.summary, limits.key))
         else:
             answer = self._answer_traced if self._is_traced else self._answer
-            response = await answer(request, terms, wire)
-        metrics.REQUESTS.add(1, str(response.status), (terms and terms.key) or "")
+            response = await answer(request, limits, wire)
+        metrics.REQUESTS.add(1, str(response.status), (limits and limits.key) or "")
         return response
 
     def _readiness(self) -> web.Response:
@@ -99,7 +99,7 @@ class Proxy:
         return web.json_response(state, status=200 if status == "ok" else 503)
 
     async def _answer_traced(
-        self, request: web.BaseRequest, terms: KeyLimits, wire: Format
+        self, request: web.BaseRequest, limits: KeyLimits, wire: Format
     ) -> web.StreamResponse:
         # No path, header or exception goes into the span: each could hold a user's text.
         with tracer.start_as_current_span(
@@ -109,14 +109,14 @@ class Proxy:
             record_exception=False,
             set_status_on_exception=False,
         ) as span:
-            response = await self._answer(request, terms, wire)
+            response = await self._answer(request, limits, wire)
             span.set_attribute("http.response.status_code", response.status)
             if response.status >= 500:
                 span.set_status(trace.StatusCode.ERROR)
             return response
 
     async def _answer(
-        self, request: web.BaseRequest, terms: KeyLimits, wire: Format
+        self, request: web.BaseRequest, limits: KeyLimits, wire: Format
     ) -> web.StreamResponse:
         if self.open_requests >= self._config.max_open_requests or self.draining:
             full = OverloadedError("The proxy is full; try again shortly.")
@@ -124,15 +124,18 @@ class Proxy:
         self.open_requests += 1
         writer = Writer(request, self._config.client_timeout_seconds)
         try:
-            terms = terms.tightened(request.headers, self.cascades.offered)
-            if not await self._within_rate(terms):
+            limits = limits.tightened(request.headers, self.cascades.offered)
+            if not await self._within_rate(limits):
                 return _rate_limited(wire)
-            cascade = self.cascades.get(terms.policy, terms.added_policy, terms.fail_closed)
-            origin = CallContext(
-                key=terms.key, budget=terms.budget, needs_whole_panel=terms.fail_closed
+            cascade = self.cascades.get(limits.policy, limits.added_policy, limits.fail_closed)
+            caller = CallContext(
+                values=context_in(request.headers) | dict(limits.context),
+                key=limits.key,
+                budget=limits.budget,
+                needs_whole_panel=limits.fail_closed,
             )
             with self._bodies.of(request) as body:
-                response = await self._route(request, body, writer, cascade.serving(origin), wire)
+                response = await self._route(request, body, writer, cascade, caller, wire)
             return await writer.deliver(response)
         except ClientGoneError:
             return web.Response(status=_CLIENT_GONE)
@@ -143,19 +146,25 @@ class Proxy:
         finally:
             self.open_requests -= 1
 
-    async def _within_rate(self, terms: KeyLimits) -> bool:
-        if terms.requests_per_minute is None:
+    async def _within_rate(self, limits: KeyLimits) -> bool:
+        if limits.requests_per_minute is None:
             return True
-        charge = periodic(f"requests:{terms.key or ''}", 1, terms.requests_per_minute, _MINUTE)
+        charge = periodic(f"requests:{limits.key or ''}", 1, limits.requests_per_minute, _MINUTE)
         return await awaited(wait_for(self._services.ledger.charge([charge])))
 
     async def _route(
-        self, request: web.BaseRequest, body: Body, writer: Writer, cascade: Cascade, wire: Format
+        self,
+        request: web.BaseRequest,
+        body: Body,
+        writer: Writer,
+        cascade: Cascade,
+        caller: CallContext,
+        wire: Format,
     ) -> web.StreamResponse:
         path = without_prefix(request.rel_url.raw_path)
         from_console = self._recent is not None and path == "/console/check"
         if request.method != "POST" or not (from_console or path in ("/check", "/moderations")):
-            return await self._gateway.handle(request, body, writer, cascade, wire)
+            return await self._gateway.handle(request, body, writer, cascade, caller, wire)
         # A browser adds its password unasked, but lets no other site send this type.
         if from_console and request.content_type != http.JSON:
             raise InputError(f"the content type must be {http.JSON}")
@@ -163,7 +172,7 @@ class Proxy:
         if not isinstance(asked, dict):
             raise InputError("the body must be a JSON object")
         answer = checking.moderate if path == "/moderations" else checking.check
-        return await answer(cascade, asked)
+        return await answer(cascade, caller, asked)
 
 
 def _rate_limited(wire: Format) -> web.Response:

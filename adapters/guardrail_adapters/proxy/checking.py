@@ -1,12 +1,14 @@
 """The routes that only check: no upstream is called."""
 
 import asyncio
+from dataclasses import replace
 
 from aiohttp import web
 
 from guardrail import InputError
 from guardrail._runtime.steps import awaited
 from guardrail.cascade.cascade import Cascade
+from guardrail.cascade.context import CallContext
 from guardrail.cascade.state import new_id
 from guardrail.conversation.exchange import Exchange
 from guardrail_adapters.proxy import moderations
@@ -14,11 +16,14 @@ from guardrail_adapters.rows.records import Columns
 from guardrail_adapters.wire.base import Json
 
 
-async def check(cascade: Cascade, body: Json) -> web.Response:
+async def check(cascade: Cascade, caller: CallContext, body: Json) -> web.Response:
     row = Columns().to_row(1, body)
     if row.error:
         raise InputError(row.error.replace("the row", "the body"))
-    decision = await awaited(cascade.check(Exchange.read(row.messages)))
+    # Rows of data sets often have a `context` that is a text, which is not meant for detectors.
+    if isinstance(body.get("context"), dict):
+        caller = replace(caller, values=body["context"] | dict(caller.values))
+    decision = await awaited(cascade.check(Exchange.read(row.messages), caller))
     changed = decision.action in ("redact", "block")
     messages = await asyncio.to_thread(decision.apply, row.messages) if changed else None
     cleaned = {"messages": messages}
@@ -26,12 +31,14 @@ async def check(cascade: Cascade, body: Json) -> web.Response:
     return web.json_response(decision.model_dump(mode="json") | cleaned, headers=headers)
 
 
-async def moderate(cascade: Cascade, body: Json) -> web.Response:
+async def moderate(cascade: Cascade, caller: CallContext, body: Json) -> web.Response:
     results = []
     for content in moderations.contents(body):
         # The text could be anyone's, so it is checked as a request and as a response.
         both = [[{"role": role, "content": content}] for role in ("user", "assistant")]
-        decisions = [await awaited(cascade.check(Exchange.read(messages))) for messages in both]
+        decisions = [
+            await awaited(cascade.check(Exchange.read(messages), caller)) for messages in both
+        ]
         worst = max(decisions, key=lambda d: (d.action != "allow", d.score or 0))
         results.append(moderations.result(worst))
     return web.json_response({"id": f"modr-{new_id()}", "model": "guardrail", "results": results})

@@ -10,6 +10,7 @@ from opentelemetry import propagate, trace
 from guardrail import ConfigError, InputError
 from guardrail._runtime.steps import awaited
 from guardrail.cascade.cascade import Cascade
+from guardrail.cascade.context import CallContext
 from guardrail.config.proxy import ProxyConfig
 from guardrail_adapters.proxy import forwarding
 from guardrail_adapters.proxy.bodies import Body
@@ -38,7 +39,13 @@ class Gateway:
             await self._session.close()
 
     async def handle(
-        self, request: web.BaseRequest, body: Body, writer: Writer, cascade: Cascade, wire: Format
+        self,
+        request: web.BaseRequest,
+        body: Body,
+        writer: Writer,
+        cascade: Cascade,
+        caller: CallContext,
+        wire: Format,
     ) -> web.StreamResponse:
         path = without_prefix(request.rel_url.raw_path)
         route = find_route(request.method, path, self._config.allow_routes)
@@ -47,7 +54,7 @@ class Gateway:
             return respond(http.error_reply(wire, 403, "route_not_allowed", message))
         if path == "/models" and len(self._upstreams) > 1:
             return await self._all_models(request, wire)
-        return await self._forward(request, await body.read(), writer, cascade, route, wire)
+        return await self._forward(request, await body.read(), writer, cascade, caller, route, wire)
 
     async def _all_models(self, request: web.BaseRequest, wire: Format) -> web.Response:
         async def listed(upstream: Upstream) -> list[Any]:
@@ -70,13 +77,14 @@ class Gateway:
         raw: bytes,
         writer: Writer,
         cascade: Cascade,
+        caller: CallContext,
         route: Route,
         dialect: Format,
     ) -> web.StreamResponse:
         config = self._config
         wire = dialect if route.kind == "plain" else route.wire
         as_error = config.on_block == "error" or route.blocks_by_error
-        call = begin_call(cascade, wire, as_error)
+        call = begin_call(cascade, wire, as_error, caller=caller)
         generates = route.kind == "generate"
         candidates = self._upstreams
         takes_text = generates or route.kind == "send"

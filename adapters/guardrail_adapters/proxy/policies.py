@@ -1,9 +1,10 @@
 """The policies that a proxy serves, kept in step with their files."""
 
 import logging
+from functools import partial
 
 from guardrail.cascade.cascade import Cascade
-from guardrail.cascade.services import Services
+from guardrail.cascade.services import Services, refuse_unknown_detectors
 from guardrail.config.guard import Config
 from guardrail.telemetry import metrics
 from guardrail_policies import PRESETS, load_policy
@@ -20,7 +21,11 @@ Watched = dict[str, WatchedPolicy]
 def watch_policies(config: Config) -> Watched:
     named = [config.policy, *(key.policy for key in config.proxy.keys)]
     named += config.proxy.policies.values()
-    return {source: WatchedPolicy.open(source) for source in named if source is not None}
+    watched = {source: WatchedPolicy.open(source) for source in named if source is not None}
+    for each in watched.values():
+        each.vet = partial(refuse_unknown_detectors, known=list(config.detectors))
+        each.vet(each.policy)
+    return watched
 
 
 def poll_policies(watched: Watched, report: bool) -> bool:
@@ -44,7 +49,7 @@ class Cascades:
         self._offered = config.proxy.policies
         self._made: dict[tuple[str, str | None, bool], Cascade] = {}
         for each in watched.values():
-            each.vet = services.refuse_missing_signals
+            each.vet = services.refuse_unmet_needs
         self.renew()
 
     @property

@@ -17,7 +17,7 @@ from aiohttp import web
 from guardrail import ConfigError
 from guardrail.cascade.services import Services
 from guardrail.config.guard import Config
-from guardrail.encoder.base import Scorer
+from guardrail.encoder.scorer import Scorer
 from guardrail_adapters.proxy.app import Proxy
 from guardrail_adapters.proxy.otlp import install_providers
 from guardrail_adapters.proxy.policies import POLL_SECONDS, Watched, poll_policies
@@ -61,7 +61,8 @@ async def running(setup: Setup, encoder: Scorer | None = None) -> AsyncIterator[
     _raise_file_limit(2 * setup.config.proxy.max_open_requests + 256)
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(install_providers())
-        services = Services.open(setup.config, encoder)
+        config = setup.config.model_copy(update={"encoder": setup.config.encoder.for_serving()})
+        services = Services.open(config, encoder)
         for log in services.logs:
             stack.callback(log.require_complete)
         stack.push_async_callback(asyncio.to_thread, services.close)

@@ -20,7 +20,7 @@ _NOT_FORWARDED = _HOP_BY_HOP | {
     "host", "accept-encoding", "expect", "cookie", "range", "forwarded", "x-forwarded-host",
     "x-http-method-override", "x-original-url", "x-rewrite-url",
     "x-guardrail-policy", "x-guardrail-requests-per-minute", "x-guardrail-judge-calls",
-    "x-guardrail-judge-usd",
+    "x-guardrail-judge-usd", "x-guardrail-context",
 }  # fmt: skip
 _NOT_RETURNED = _HOP_BY_HOP | {
     "alt-svc", "content-md5", "date", "digest", "etag", "server", "set-cookie",

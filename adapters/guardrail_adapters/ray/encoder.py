@@ -14,10 +14,10 @@ from guardrail.config.encoder import EncoderConfig
 from guardrail.conversation.subject import Subject
 from guardrail.encoder.loading import load_encoder
 from guardrail.encoder.queue import EncoderError, EncoderQueue
+from guardrail.encoder.scorer import Wanted
 from guardrail_adapters.ray.resources import fitted
-from guardrail_policies.evidence import Reading, Signal, Stage
+from guardrail_policies.evidence import Reading, Signal
 
-Judged = Sequence[tuple[Stage, Subject]]
 Identity = tuple[str, str, tuple[Signal, ...]]
 EncoderReply = list[Reading] | EncoderError | OverloadedError
 
@@ -26,19 +26,19 @@ class EncoderReplica:
     def __init__(self, config: EncoderConfig) -> None:
         encoder = load_encoder(fitted(config))
         assert encoder is not None, "`encoder: none` has no deployment"
-        self._queue = EncoderQueue(encoder, config.queue_characters)
+        self._queue = EncoderQueue(
+            encoder, config.queue_characters, config.for_serving().queue_seconds
+        )
 
     async def identity(self) -> Identity:
         return self._queue.name, self._queue.digest, self._queue.signals
 
-    async def read(
-        self, digest: str, judged: Judged, earlier: Sequence[Subject], admitted: bool
-    ) -> EncoderReply:
+    async def score(self, digest: str, subjects: Sequence[Subject], wanted: Wanted) -> EncoderReply:
         """Errors are returned, since Ray would log a raised one with any text that it quotes."""
         if digest != self._queue.digest:  # the decision would name a model that did not make it
             return EncoderError("the encoder deployment has changed its model")
         try:
-            return await asyncio.wrap_future(self._queue.read(judged, earlier, admitted))
+            return await asyncio.wrap_future(self._queue.score(subjects, wanted))
         except (EncoderError, OverloadedError) as error:
             return type(error)(str(error))  # without its cause
         except Exception as error:
@@ -62,18 +62,14 @@ class RemoteEncoder:
     async def connect(cls, handle: DeploymentHandle[Any], config: EncoderConfig) -> Self:
         return cls(handle, await handle.identity.remote(), config.timeout_ms / 1000)
 
-    def read(
-        self, judged: Judged, earlier: Sequence[Subject], admitted: bool
-    ) -> Future[list[Reading]]:
-        return asyncio.run_coroutine_threadsafe(self._read(judged, earlier, admitted), self._loop)
+    def score(self, subjects: Sequence[Subject], wanted: Wanted) -> Future[list[Reading]]:
+        return asyncio.run_coroutine_threadsafe(self._score(subjects, wanted), self._loop)
 
     def close(self) -> None:
         """The deployment is Serve's to stop."""
 
-    async def _read(
-        self, judged: Judged, earlier: Sequence[Subject], admitted: bool
-    ) -> list[Reading]:
-        arguments = self.digest, judged, earlier, admitted
+    async def _score(self, subjects: Sequence[Subject], wanted: Wanted) -> list[Reading]:
+        arguments = self.digest, subjects, wanted
         try:
             try:
                 reply = await self._while_alive(*arguments)
@@ -82,7 +78,9 @@ class RemoteEncoder:
         except BackPressureError:
             full = "the encoder deployment is at its max_queued_requests"
             raise (
-                EncoderError(full) if admitted else OverloadedError(f"{full}; try again shortly")
+                OverloadedError(f"{full}; try again shortly")
+                if wanted.may_refuse
+                else EncoderError(full)
             ) from None
         except Exception as error:
             raise EncoderError(f"the encoder deployment failed ({type(error).__name__})") from None
@@ -95,7 +93,7 @@ class RemoteEncoder:
 
         Serve itself would hold a call for as long as the deployment has no replica.
         """
-        reading = asyncio.ensure_future(self._call("read", *arguments))
+        reading = asyncio.ensure_future(self._call("score", *arguments))
         try:
             while not (await asyncio.wait([reading], timeout=self._seconds / 2))[0]:
                 try:

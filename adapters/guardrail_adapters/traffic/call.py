@@ -1,15 +1,14 @@
 """One guarded call: its request, then its response or its stream."""
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from guardrail import Decision, InputError
 from guardrail._runtime.steps import Steps
-from guardrail.cascade.blocked_turns import BlockedTurns
 from guardrail.cascade.cascade import Cascade
-from guardrail.cascade.rules import Findings, redact_off_loop
-from guardrail.conversation.editing import redact
+from guardrail.cascade.context import CallContext
+from guardrail.cascade.rules import Screening
+from guardrail.conversation.editing import redact, redact_off_loop
 from guardrail.conversation.exchange import Exchange
 from guardrail.conversation.messages import MessageReader
 from guardrail.conversation.places import TYPED
@@ -43,10 +42,16 @@ class Call:
     """Made by `begin_call`. Every decision of a call has the call's id."""
 
     def __init__(
-        self, cascade: Cascade, wire: Format, as_error: bool, on_decision: OnDecision | None
+        self,
+        cascade: Cascade,
+        context: CallContext,
+        wire: Format,
+        as_error: bool,
+        on_decision: OnDecision | None,
     ) -> None:
         self.cascade = cascade
-        self.id = cascade.origin.call_id or ""
+        self.context = context
+        self.id = context.call_id or ""
         self.wire = wire
         self.as_error = as_error
         self._on_decision = on_decision
@@ -55,10 +60,8 @@ class Call:
         self.body: Json = {}
         self.request = Request([])
         self.request_changed = False
-        self._exchange = self._as_sent = _NO_REQUEST
-        self._findings: Findings = ()
-        self._scan_seconds = 0.0
-        self._turns: BlockedTurns | None = None
+        self._exchange = _NO_REQUEST
+        self._screening: Screening | None = None
 
     @property
     def refusal(self) -> str | None:
@@ -66,7 +69,7 @@ class Call:
 
     @property
     def has_models(self) -> bool:
-        return self.cascade.encoder is not None or self.cascade.panel is not None
+        return self.cascade.services.encoder is not None or self.cascade.services.panel is not None
 
     def screen(self, body: object, as_conversation: bool = True) -> Steps[bool]:
         """Run the rules on a request and redact it in place. False if it must not be sent."""
@@ -75,11 +78,8 @@ class Call:
         self.body = body
         self.request_changed = self.wire.restore(body)
         self._read(as_conversation)
-        self._as_sent = self._exchange
-        self._findings = yield from self._scan_request()
-        if not self._findings:
-            return True
-        outcome = self.cascade.rules.outcome(self._findings)
+        self._screening = yield from self.cascade.screen(self._exchange, self.context)
+        outcome = self._screening.outcome()
         if outcome.action == "block":
             return (yield from self.judge_request())
         if outcome.redactions:
@@ -90,17 +90,9 @@ class Call:
 
     def judge_request(self, generates: bool = True) -> Steps[bool]:
         """The models' verdict on the screened request. False if it is blocked."""
-        # The judges see the whole conversation with the response, so its length alone
-        # does not send the request to them as well.
-        exchange = self._exchange
-        if exchange.context.multi_turn:
-            exchange = replace(exchange, context=replace(exchange.context, multi_turn=False))
-        cascade = self.cascade
-        state = yield from cascade.begin(exchange, self._findings, self._scan_seconds)
-        state.as_sent = self._as_sent
-        decision = (yield from cascade.complete(state)) if generates else cascade.decide(state)
-        if self._turns is not None and (generates or decision.blocked):
-            yield from self._turns.learn(state, decision)
+        decision = yield from self.cascade.check(
+            self._exchange, self.context, self._screening, ask_models=generates
+        )
         return not self.record(decision).blocked
 
     def check_request(
@@ -123,7 +115,7 @@ class Call:
         refusals: dict[int, str] = {}
         changed = False
         for position, exchange in enumerate(exchanges):
-            decision = self.record((yield from self.cascade.check(exchange, admitted=True)))
+            decision = self.record((yield from self.cascade.check(exchange, self.context)))
             if decision.blocked:
                 refusals[position] = decision.refusal or ""
             elif decision.redactions:
@@ -143,16 +135,20 @@ class Call:
         reader = MessageReader("assistant")
         reader.read_unknown((), holder, table=TYPED)
         exchange = self._exchange.answered_by(reader.finish(()), with_history=False)
-        state = yield from self.cascade.begin(exchange)
-        if not state.findings:
+        screening = yield from self.cascade.screen(exchange, self.context)
+        if screening.is_clean:
             return "allow"
-        decision = self.cascade.decide(state)
+        decision = yield from self.cascade.check(
+            exchange, self.context, screening, ask_models=False
+        )
         redact(holder, exchange, decision.redactions)
         return decision.action
 
     def relay(self) -> Relay:
         choices = self.request.choices
-        return Relay(self.cascade, self._exchange, self.wire, self.body, choices, self.as_error)
+        return Relay(
+            self.cascade, self.context, self._exchange, self.wire, self.body, choices, self.as_error
+        )
 
     def refused_response(self) -> Json:
         choices = self.request.choices
@@ -176,20 +172,6 @@ class Call:
         if self._on_decision is not None:
             self._on_decision(decision)
         return decision
-
-    def _scan_request(self) -> Steps[Findings]:
-        cascade = self.cascade
-        sent = self._as_sent
-        began = time.perf_counter()
-        findings = yield from cascade.rules.scan(sent)
-        self._scan_seconds = time.perf_counter() - began
-        if not cascade.origin.in_path:
-            return findings
-        cascade.services.refuse_if_audit_fails()
-        self._turns = BlockedTurns(cascade.services.ledger, sent, cascade.origin.key)
-        earlier = yield from self._turns.earlier()
-        removed = {finding.part for finding in earlier}
-        return (*earlier, *(finding for finding in findings if finding.part not in removed))
 
     def _read(self, as_conversation: bool) -> None:
         body = self.body

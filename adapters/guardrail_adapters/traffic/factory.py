@@ -5,6 +5,7 @@ from dataclasses import replace
 from opentelemetry.context import get_current
 
 from guardrail.cascade.cascade import Cascade
+from guardrail.cascade.context import CallContext
 from guardrail.cascade.state import new_id
 from guardrail_adapters.traffic.call import Call, OnDecision
 from guardrail_adapters.traffic.http import BodyGuard
@@ -13,15 +14,16 @@ from guardrail_adapters.wire.base import Format
 
 
 def begin_call(
-    cascade: Cascade, wire: Format, as_error: bool = False, on_decision: OnDecision | None = None
+    cascade: Cascade,
+    wire: Format,
+    as_error: bool = False,
+    on_decision: OnDecision | None = None,
+    caller: CallContext | None = None,
 ) -> Call:
     """The call keeps this cascade, and so its policy, to its end."""
-    origin = cascade.origin
-    trace = get_current() if origin.trace is None else origin.trace
-    own = cascade.serving(replace(origin, call_id=new_id(), trace=trace, in_path=True))
-    return (ShadowCall if cascade.policy.mode == "shadow" else Call)(
-        own, wire, as_error, on_decision
-    )
+    context = replace(caller or CallContext(), call_id=new_id(), trace=get_current(), in_path=True)
+    kind = ShadowCall if cascade.policy.mode == "shadow" else Call
+    return kind(cascade, context, wire, as_error, on_decision)
 
 
 def begin_body(call: Call) -> BodyGuard:

@@ -7,6 +7,7 @@ from itertools import islice
 
 from guardrail._runtime.steps import Steps
 from guardrail.cascade.cascade import Cascade
+from guardrail.cascade.context import CallContext
 from guardrail.conversation.editing import edits_by_part, put
 from guardrail.conversation.exchange import Exchange
 from guardrail.conversation.messages import Message
@@ -56,6 +57,7 @@ class Relay:
     def __init__(
         self,
         cascade: Cascade,
+        context: CallContext,
         request: Exchange,
         wire: Format,
         body: Json,
@@ -63,6 +65,7 @@ class Relay:
         as_error: bool,
     ) -> None:
         self._cascade = cascade
+        self._context = context
         self._request = request
         self._body = body
         self._wire = wire
@@ -166,7 +169,9 @@ class Relay:
         if choice not in self._gates:
             if len(self._gates) >= _MOST_TEXTS:
                 raise InputError(f"more than {_MOST_TEXTS:,} choices")
-            self._gates[choice] = StreamGate(self._cascade, self._request, f"choices[{choice}]")
+            self._gates[choice] = StreamGate(
+                self._cascade, self._context, self._request, f"choices[{choice}]"
+            )
         return self._gates[choice]
 
     def _parse(self, event: Event) -> Parsed:
@@ -235,15 +240,13 @@ class Relay:
     def _gates_to_show(self, part: Part) -> Steps[list[StreamGate]]:
         """Text outside any choice concerns them all, yet must not cost a scan for each."""
         exchange = self._request.answered_by(Message("assistant", [part]), with_history=False)
-        findings = yield from self._cascade.rules.scan(exchange)
-        if not findings:
+        screening = yield from self._cascade.screen(exchange, self._context)
+        if screening.is_clean:
             return []
-        matched = {finding.rule for finding in findings}
+        matched = {finding.rule for finding in screening.findings}
+        matched |= {failure.rule for failure in screening.failures}
         undecided = (gate for gate in self._gates.values() if gate.decision is None)
-        if (
-            matched <= self._shared_rules
-            and self._cascade.rules.outcome(findings).action != "block"
-        ):
+        if matched <= self._shared_rules and screening.outcome().action != "block":
             return list(islice(undecided, 1))
         self._shared_rules |= matched
         return list(undecided)
@@ -272,10 +275,10 @@ class Relay:
         if (choice, piece.slot) not in self._slots:
             if len(self._slots) >= _MOST_TEXTS:
                 raise InputError(f"more than {_MOST_TEXTS:,} separate texts")
-            self._slots[choice, piece.slot] = (
-                self._gate(choice).channel(piece.channel, piece.part),
-                [],
-            )
+            like = piece.part
+            if piece.call is not None:  # a first fragment may hold only part of the tool's name
+                like = replace(like, call_id=piece.call, of_tool=None)
+            self._slots[choice, piece.slot] = self._gate(choice).channel(piece.channel, like), []
         return self._slots[choice, piece.slot]
 
     def _release(self, touched: Iterable[int], culprit: _Waiting | None = None) -> list[Event]:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from guardrail import InputError
 from guardrail._runtime.steps import Steps, finished, wait_for
 from guardrail.cascade.cascade import Cascade
+from guardrail.cascade.context import CallContext
 from guardrail.conversation.editing import thawed
 from guardrail.decision import Decision
 from guardrail.telemetry import metrics
@@ -25,11 +26,15 @@ _MOST_COPIED = 32_000_000
 
 class ShadowCall(Call):
     def __init__(
-        self, cascade: Cascade, wire: Format, as_error: bool, on_decision: OnDecision | None
+        self,
+        cascade: Cascade,
+        context: CallContext,
+        wire: Format,
+        as_error: bool,
+        on_decision: OnDecision | None,
     ) -> None:
-        super().__init__(cascade, wire, as_error, on_decision)
-        aside = cascade.serving(replace(self.cascade.origin, in_path=False))
-        self._twin = Call(aside, wire, False, self.record)
+        super().__init__(cascade, context, wire, as_error, on_decision)
+        self._twin = Call(cascade, replace(context, in_path=False), wire, False, self.record)
         self._screened: Future[None] | None = finished(None)
         self._as_conversation = True
         self._size = 0

@@ -239,8 +239,11 @@ def _delta_pieces(delta: Any, place: Hashable, rest: MessageReader, start: Json)
         stage = "hosted_call"
     pieces = []
     if key and isinstance(delta.get(key), str):
+        tool = start.get("name")
         own = Field(("delta", key), delta[key], is_json=stage == "tool_call")
-        part = Part("delta", stage, (own,), own.raw)
+        part = Part(
+            "delta", stage, (own,), own.raw, of_tool=tool if isinstance(tool, str) else None
+        )
         if kind == "compaction_delta":
             signed = start.get("signature") is not None or bool(delta.get("signature"))
             part = replace(part, editable=not signed, signed_block=("delta",) if signed else None)

@@ -60,6 +60,8 @@ class Piece:
     """None where it belongs to no one choice."""
     channel: Hashable = None
     slot: Hashable = None
+    call: Hashable = None
+    """The same for every fragment of one tool call, where its name and arguments come apart."""
 
 
 @dataclass(slots=True)

@@ -159,7 +159,8 @@ class _Stream(StreamFormat):
                 continue
             key = _channel(inside, part.stage, calls)
             whole = inside[0] == "message"
-            pieces.append(Piece("whole" if whole else "delta", part, index, key, key))
+            call = _call(inside, calls) if part.stage == "tool_call" else None
+            pieces.append(Piece("whole" if whole else "delta", part, index, key, key, call))
         return pieces + tokens_ahead(choice, pieces, index)
 
     def drop_text(self, data: Json) -> bool:
@@ -205,6 +206,10 @@ class _Stream(StreamFormat):
     def _chunk(self, choices: list[Json], **more: Any) -> Event:
         self._first = self._wire._envelope(self._first, streamed=True)
         return Event(self._first | {"choices": choices, **more})
+
+
+def _call(inside: Path, calls: dict[Path, Hashable]) -> Hashable:
+    return calls[inside[0], inside[2]] if inside[1] == "tool_calls" else inside[1]
 
 
 def _channel(inside: Path, stage: str, calls: dict[Path, Hashable]) -> Hashable:

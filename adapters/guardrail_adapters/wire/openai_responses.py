@@ -145,7 +145,9 @@ def _incomplete(body: Json, output: list[Json]) -> Json:
 
 def _piece(mode: Any, part: Part, slot: Path) -> Piece:
     """A slot is a text's place in the final `output`, which every event that repeats it shares."""
-    return Piece(mode, part, 0, slot if part.stage == "tool_call" else part.stage, slot)
+    if part.stage == "tool_call":
+        return Piece(mode, part, 0, slot, slot, call=slot[:1])
+    return Piece(mode, part, 0, part.stage, slot)
 
 
 class _Stream(StreamFormat):

@@ -48,11 +48,14 @@ def read_item(reader: MessageReader, path: Path, item: Any) -> list[Field]:
         return _read_spoken(reader, path, item)
     if kind in NAMED_CALLS:
         reader.read_tool_call(path, item, known=_RESULT_KEYS)
-        _read_prose(reader, path, item, _RESULT_KEYS, reader.result_stage, places.CALL_ITEM)
+        with reader.within_call(item.get("call_id"), item.get("name")):
+            _read_prose(reader, path, item, _RESULT_KEYS, reader.result_stage, places.CALL_ITEM)
     elif _is_call(kind):
-        _read_built_in_call(reader, path, item)
+        with reader.within_call(item.get("call_id"), kind.removesuffix("_call")):
+            _read_built_in_call(reader, path, item)
     elif kind.endswith("_output"):
-        _read_output(reader, path, item)
+        with reader.within_call(item.get("call_id")):
+            _read_output(reader, path, item)
     else:
         reader.read_unknown(path, item, table=places.ITEM)
     return []

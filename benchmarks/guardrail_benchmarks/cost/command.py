@@ -1,31 +1,12 @@
 """`guardrail bench cost`."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import typer
 
 from guardrail_adapters.cli.options import Overwrite
+from guardrail_benchmarks.cost.options import Prices
 from guardrail_benchmarks.options import Cap, DataOptions, GuardOptions, Out, Targets
-
-
-@dataclass(frozen=True)
-class Prices:
-    usd_per_hour: Annotated[
-        float | None, typer.Option(min=0, help="This machine's price. Default: 0.05 a thread.")
-    ] = None
-    usd_per_million_input_tokens: Annotated[
-        float | None, typer.Option(min=0, help="For judges with no price. Default: 0.20.")
-    ] = None
-    usd_per_million_output_tokens: Annotated[
-        float | None, typer.Option(min=0, help="For judges with no price. Default: as for input.")
-    ] = None
-    panel_size: Annotated[
-        int, typer.Option(min=1, max=15, help="The judges to reckon with, if the config has none.")
-    ] = 3
-    escalation_rate: Annotated[
-        float | None, typer.Option(min=0, max=1, help="Use this rate, not the measured one.")
-    ] = None
 
 
 def cost(

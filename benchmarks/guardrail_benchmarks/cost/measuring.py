@@ -11,7 +11,7 @@ from guardrail.judges.formats.rubric import WORDINGS, Chat
 from guardrail.judges.packet import Packet
 from guardrail_adapters.cli.options import load_settings
 from guardrail_benchmarks.checking import Check, check_all
-from guardrail_benchmarks.cost.command import Prices
+from guardrail_benchmarks.cost.options import Prices
 from guardrail_benchmarks.data import Item, load_data
 from guardrail_benchmarks.options import Cap, DataOptions, GuardOptions
 from guardrail_benchmarks.speed import texts

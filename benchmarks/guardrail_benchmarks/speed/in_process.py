@@ -14,8 +14,8 @@ from guardrail.encoder.staged.encoder import StagedEncoder
 from guardrail.encoder.tiered.encoder import TieredEncoder
 from guardrail_benchmarks.run import Record, Run
 from guardrail_benchmarks.speed import load, texts
-from guardrail_benchmarks.speed.command import Part
 from guardrail_benchmarks.speed.load import Sample
+from guardrail_benchmarks.speed.options import Part
 from guardrail_benchmarks.speed.timings import throughput
 from guardrail_benchmarks.spending import Spend
 from guardrail_benchmarks.targets.base import Outcome, Target

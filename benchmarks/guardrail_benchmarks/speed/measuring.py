@@ -15,7 +15,7 @@ from guardrail_benchmarks.data import load_data
 from guardrail_benchmarks.options import Cap, DataOptions, GuardOptions
 from guardrail_benchmarks.run import Run
 from guardrail_benchmarks.speed import baseline, in_process, memory, proxy, soak, texts
-from guardrail_benchmarks.speed.command import Part, SpeedOptions
+from guardrail_benchmarks.speed.options import Part, SpeedOptions
 from guardrail_benchmarks.spending import Spend, Spending
 from guardrail_benchmarks.suites import measuring
 from guardrail_benchmarks.targets import open_targets

@@ -53,12 +53,13 @@ class GuardTarget(Target):
         settings = self.settings
         self.guard = Guard(
             policy=policy,
+            detectors={name: own.model_dump() for name, own in settings.detectors.items()},
             encoder=settings.encoder.model_dump(),
             judges=[judge.model_dump() for judge in settings.judges],
             panel=settings.panel.model_dump(),
             store={"seconds": 0.001},  # or a row that comes again would time the store
         )
-        queue = cascade_of(self.guard).encoder
+        queue = cascade_of(self.guard).services.encoder
         self.encoder = queue.encoder if isinstance(queue, EncoderQueue) else None
 
     def watch(self, signals: Sequence[Signal]) -> None:

@@ -23,6 +23,7 @@ class HuggingFaceClassifier(Classifier[Inputs]):
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
         self._device = torch_device(config.device)
+        self.runs_on = f"torch ({self._device})"
         try:
             self._tokenizer: Any = AutoTokenizer.from_pretrained(
                 config.model, split_special_tokens=True, truncation_side="right"

@@ -19,6 +19,8 @@ class VllmClassifier(Classifier[str]):
     """`labels` lists the model's classes in order, since the reply names only the likeliest."""
 
     batch_tokens = 16_384
+    # One slow call must not hold up the checks behind it.
+    concurrency = 8
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)

@@ -29,6 +29,7 @@ class StagedEncoder(Encoder[Window]):
         self.response_thresholds = manifest.response.thresholds
         self.request_thresholds = manifest.request.thresholds
         self.batch_tokens = runner.batch_tokens
+        self.runs_on = runner.provider
         self.length_discount = manifest.length_discount
 
     def cut(self, subject: Subject) -> Iterator[tuple[Window, int]]:
@@ -36,17 +37,16 @@ class StagedEncoder(Encoder[Window]):
 
     def _windows(self, subject: Subject) -> Iterator[Window]:
         layout = self._manifest.layout
-        encode = self.folder.tokenizer.encode
-        text = encode(subject.text)
-        request = encode(subject.request)
-        for span in layout.spans(len(text)):
-            yield (
-                layout.alone(text[span]) if subject.is_request else layout.pair(request, text[span])
-            )
+        tokenizer = self.folder.tokenizer
+        request = tokenizer.encode(subject.request)
+        first = None
+        for text in layout.stretches(tokenizer.encode_in_pieces(subject.text)):
+            first = text if first is None else first
+            yield layout.alone(text) if subject.is_request else layout.pair(request, text)
         if subject.earlier_requests and len(request) < layout.context_tokens:
             # History gets a window of its own, so it can raise a score but never hide harm.
-            both = encode(f"{subject.earlier_requests}\n{subject.request}")
-            yield layout.pair(both, text[: layout.text_tokens])
+            both = tokenizer.encode(f"{subject.earlier_requests}\n{subject.request}")
+            yield layout.pair(both, first or [])
 
     def score(self, pieces: Sequence[Window]) -> list[WindowScore]:
         return list(map(self._window_score, pieces, self.opinions(pieces)))

@@ -1,6 +1,6 @@
 """How text is laid out in overlapping windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -51,12 +51,16 @@ class Layout(BaseModel):
     def alone(self, request: Tokens) -> Window:
         return Window([self.cls_id, *request, self.sep_id], len(request) + 2)
 
-    def spans(self, length: int) -> Iterator[slice]:
-        """Overlapping slices that cover `length` tokens.
+    def stretches(self, pieces: Iterable[Tokens]) -> Iterator[Tokens]:
+        """Overlapping stretches that cover the tokens, each as soon as its tokens have come.
 
         The last one is moved back to full size, since a stub is judged without its context.
         """
-        last = max(0, length - self.text_tokens)
-        for start in range(0, last, self.text_tokens - self.overlap_tokens):
-            yield slice(start, start + self.text_tokens)
-        yield slice(last, length)
+        tokens: list[int] = []
+        start = 0
+        for piece in pieces:
+            tokens += piece
+            while start + self.text_tokens < len(tokens):
+                yield tokens[start : start + self.text_tokens]
+                start += self.text_tokens - self.overlap_tokens
+        yield tokens[-self.text_tokens :]

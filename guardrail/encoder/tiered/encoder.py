@@ -23,7 +23,7 @@ from guardrail.encoder.tiered.opinions import (
     suspicious_run,
 )
 from guardrail.encoder.tiered.tiers import Query, Tiers
-from guardrail_policies.evidence import Reading, Signal, SignalScore, Stage
+from guardrail_policies.evidence import Reading, Signal, SignalScore
 
 _BYTES_A_TOKEN = 4
 # A longer request fills the context by itself.
@@ -63,6 +63,7 @@ class TieredEncoder(Encoder[Piece]):
         self.response_thresholds = manifest.gauges["response"].thresholds
         self.request_thresholds = manifest.gauges["request"].thresholds
         self.batch_tokens = runner.batch_tokens
+        self.runs_on = runner.provider
         self.length_discount = manifest.length_discount
         self._of_streams: OrderedDict[bytes, WindowScore] = OrderedDict()
 
@@ -132,8 +133,8 @@ class TieredEncoder(Encoder[Piece]):
         worst = heapq.nlargest(_PASSAGES_THAT_ADD_UP, by_passage.values())
         return discounted(soft_maximum(np.array(worst)), len(by_passage), self.length_discount)
 
-    def reading(self, stage: Stage, subject: Subject, windows: Sequence[WindowScore]) -> Reading:
-        reading = super().reading(stage, subject, windows)
+    def reading(self, subject: Subject, windows: Sequence[WindowScore]) -> Reading:
+        reading = super().reading(subject, windows)
         signals = {
             name: self._signal_score(name, question, windows)
             for name, question in _signal_questions(subject)

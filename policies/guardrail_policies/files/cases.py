@@ -5,11 +5,10 @@ from typing import Any, Literal
 
 from pydantic import Field, model_validator
 
-from guardrail_policies.conditions import OneOrMore
+from guardrail_policies.conditions import Name, OneOrMore
 from guardrail_policies.errors import ConfigError
 from guardrail_policies.evidence import Action, Record
 from guardrail_policies.files.documents import Document
-from guardrail_policies.schema import Name
 
 
 class Case(Record):
@@ -17,6 +16,8 @@ class Case(Record):
     prompt: str | None = None
     response: str | None = None
     messages: list[dict[str, Any]] | None = Field(default=None, min_length=1)
+    context: dict[str, Any] | None = None
+    """What detectors get as `context`."""
     action: Action
     rules: OneOrMore[Name] | None = None
     """Exactly the rules that decide."""
