@@ -1,5 +1,6 @@
 """The order in which the two tiers learn."""
 
+import math
 import random
 from dataclasses import dataclass, replace
 from functools import partial
@@ -73,6 +74,7 @@ class Phases:
         passages = dict(zip(distinct, rated, strict=True))
         rows = [row for example in drawn for row in favour_hard(passages[example], recipe, rng)]
         steps = into_steps(with_context(self._items(rows, rng), DEEP_CONTEXT_TOKENS), recipe, rng)
+        steps = steps[: math.ceil(len(steps) * recipe.deep_share)]
         rates = Rates(
             recipe.learning_rate,
             recipe.layer_decay,
