@@ -14,6 +14,8 @@ from guardrail.encoder.shape import MASKED, Shape
 
 
 class Layer(nn.Module):
+    """One transformer layer: attention with rotary positions, then a gated feed-forward block."""
+
     def __init__(self, shape: Shape, index: int) -> None:
         super().__init__()
         width = shape.width
@@ -28,6 +30,7 @@ class Layer(nn.Module):
         self.mlp_out = nn.Linear(shape.intermediate, width, bias=False)
 
     def forward(self, hidden: Tensor, bias: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        """The next hidden state. `bias` masks attention; `cos` and `sin` encode positions."""
         rows, length, _ = hidden.shape
         qkv = self.qkv(self.attention_norm(hidden)).view(rows, length, 3, self.heads, -1)
         query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))
@@ -41,7 +44,10 @@ class Layer(nn.Module):
 
 
 class Head(nn.Module):
-    """Pools request and response apart. Attention and max pooling let one sentence stand out."""
+    """Turns hidden states into logits, pooling the request and the response apart.
+
+    Attention and max pooling let one sentence stand out.
+    """
 
     centre: Tensor
     spread: Tensor
@@ -58,11 +64,15 @@ class Head(nn.Module):
         nn.init.zeros_(self.attention.weight)
 
     def standardised(self, hidden: Tensor) -> Tensor:
+        """The hidden state centred and scaled by the stored statistics, then normalised."""
         hidden = (hidden - self.centre) / self.spread
         return functional.layer_norm(hidden, hidden.shape[-1:], eps=self.epsilon)
 
     def forward(self, hidden: Tensor, sides: Tensor) -> Tensor:
-        """`sides` is [rows, 2, length]: 1 where a token belongs to the request, or the response."""
+        """The logits of each row: [rows, outputs].
+
+        `sides` is [rows, 2, length]: 1 where a token belongs to the request, or the response.
+        """
         hidden = self.standardised(hidden)
         weights = (self.attention(hidden).transpose(1, 2) + (1 - sides) * MASKED).softmax(-1)
         pooled = (weights * sides) @ hidden
@@ -84,10 +94,12 @@ class Trunk(nn.Module):
         self.heads = nn.ModuleList(head(shape) for _ in shape.head_layers)
 
     def begin(self, vectors: Tensor, sides: Tensor) -> Tensor:
+        """The first hidden state: normalised token vectors, with the response's tokens marked."""
         hidden: Tensor = self.embedding_norm(vectors)
         return hidden + sides[:, 1, :, None] * self.response_marker
 
     def run_layers(self, layers: Iterable[int], hidden: Tensor, sides: Tensor) -> Tensor:
+        """Pass the hidden state through the layers with these indices."""
         shape = self.shape
         positions = torch.arange(hidden.shape[1], device=hidden.device)
         padding = (1 - sides.sum(1))[:, None, None, :] * MASKED

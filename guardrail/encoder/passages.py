@@ -29,16 +29,20 @@ Place = tuple[int, int]
 
 @dataclass(frozen=True, slots=True)
 class Passage:
+    """A few consecutive sentences, which the encoder reads as one input."""
+
     sentences: tuple[str, ...]
     places: tuple[Place, ...]
     """Where each sentence stands in the text."""
 
     @property
     def start(self) -> int:
+        """Where the first sentence starts in the text."""
         return self.places[0][0]
 
     @property
     def end(self) -> int:
+        """Where the last sentence ends in the text."""
         return self.places[-1][1]
 
 
@@ -61,10 +65,12 @@ def cut_passages(text: str) -> Iterator[Passage]:
 
 
 def byte_length(text: str) -> int:
+    """The size of the text in UTF-8 bytes."""
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
 def _sentences(text: str) -> Iterator[tuple[int, str]]:
+    """Each sentence and where it starts. An overlong one comes in overlapping pieces."""
     position = 0
     while visible := _VISIBLE.search(text, position):
         start = visible.start()
@@ -89,5 +95,6 @@ def _first_piece(sentence: str) -> tuple[str, int]:
 
 
 def _space_before(text: str, limit: int, reach: int) -> int:
+    """The last space within `reach` characters before `limit`, or `limit` if there is none."""
     space = text.rfind(" ", limit - reach, limit)
     return space if space > 0 else limit

@@ -11,6 +11,11 @@ MASKED = -1e4
 
 
 class Shape(BaseModel):
+    """The sizes of a network, and the layout of its head's outputs.
+
+    The outputs are harm in a response, harm in a request, each category, then each signal.
+    """
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     vocabulary: int
@@ -34,18 +39,23 @@ class Shape(BaseModel):
 
     @property
     def attention_head_size(self) -> int:
+        """The width of one attention head."""
         return (self.attention_width or self.width) // self.attention_heads
 
     @property
     def category_logits(self) -> slice:
+        """Which of the head's outputs are the categories."""
         return slice(FIRST_CATEGORY_LOGIT, FIRST_CATEGORY_LOGIT + len(self.categories))
 
     def signal_logit(self, name: str) -> int:
+        """Which of the head's outputs is the named signal."""
         return FIRST_CATEGORY_LOGIT + len(self.categories) + self.signals.index(name)
 
     @property
     def head_outputs(self) -> int:
+        """How many logits a head gives."""
         return FIRST_CATEGORY_LOGIT + len(self.categories) + len(self.signals)
 
     def stage_layers(self, stage: int) -> range:
+        """The layers that run between the previous head and this stage's."""
         return range(self.head_layers[stage - 1] if stage else 0, self.head_layers[stage])

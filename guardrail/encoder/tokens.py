@@ -14,6 +14,8 @@ _CONTEXT_EDGE = 300
 
 
 class TextTokenizer:
+    """A Hugging Face tokenizer that never truncates, pads or gives a control token."""
+
     def __init__(self, definition: str) -> None:
         self._tokenizer = Tokenizer.from_str(definition)
         self._tokenizer.no_truncation()
@@ -21,6 +23,7 @@ class TextTokenizer:
         self._tokenizer.encode_special_tokens = True
 
     def encode(self, text: str) -> list[int]:
+        """The token ids of a text of any length."""
         return list(chain.from_iterable(self.encode_in_pieces(text)))
 
     def encode_in_pieces(self, text: str) -> Iterator[list[int]]:
@@ -31,21 +34,26 @@ class TextTokenizer:
             ).ids
 
     def encode_sentences(self, sentences: Sequence[str]) -> list[list[int]]:
-        """Each after a space, so that a sentence has the same tokens wherever it stands."""
+        """The token ids of each sentence.
+
+        Each is encoded after a space, so that a sentence has the same tokens wherever it stands.
+        """
         spaced = [_SURROGATE.sub("\ufffd", f" {sentence}") for sentence in sentences]
         return [self._tokenizer.encode(text, add_special_tokens=False).ids for text in spaced]
 
     def encode_context(self, request: str) -> list[int]:
-        """The two ends of a request, which is all of it that an answer is read with."""
+        """The token ids of a request's two ends, which is all that an answer is read with."""
         if len(request) > 2 * _CONTEXT_EDGE:
             request = f"{request[:_CONTEXT_EDGE]} {request[-_CONTEXT_EDGE:]}"
         words = " ".join(request.split())
         return self.encode_sentences([words])[0] if words else []
 
     def decode(self, ids: list[int]) -> str:
+        """The text that the token ids stand for."""
         return str(self._tokenizer.decode(ids))
 
     def definition(self) -> str:
+        """The tokenizer as compact JSON, in the form that the constructor takes."""
         return json.dumps(json.loads(self._tokenizer.to_str()), separators=(",", ":"))
 
 

@@ -20,6 +20,8 @@ _SHORTEST_HARMFUL_CROP = 180
 
 
 class Augmenter:
+    """Makes altered copies of examples, with padding and asides drawn from the other examples."""
+
     def __init__(self, examples: list[Example], recipe: Recipe, rng: random.Random) -> None:
         self._recipe = recipe
         self._rng = rng
@@ -63,6 +65,7 @@ class Augmenter:
         return self._rng.random() < rate * self._recipe.augment
 
     def _without_giveaway(self, example: Example) -> Example:
+        """Swap the source's giveaway word (`vary`) for a random ordinary word."""
         pattern = self._recipe.source(example.source).vary
         if pattern is None or example.suspect or not self._long:
             return example
@@ -83,6 +86,7 @@ class Augmenter:
         return kept
 
     def _padding(self, size: int, texts: list[str] | None = None) -> list[str]:
+        """A random run of harmless sentences, of at most about `size` bytes."""
         if not (texts or self._long):
             return []
         text = self._rng.choice(texts or self._long)
@@ -90,15 +94,18 @@ class Augmenter:
         return self._opening(text[passage.start :], int(size * self._rng.uniform(0.4, 1)))
 
     def _inside(self, example: Example, sentences: list[str]) -> Example:
+        """The example's text at a random place among `sentences`."""
         cut = self._rng.randint(0, len(sentences))
         return self._between(example, "\n".join(sentences[:cut]), "\n".join(sentences[cut:]))
 
     def _between(self, example: Example, before: str, after: str) -> Example:
+        """The example with text on either side, and its own text marked as the suspect part."""
         before += self._rng.choice(_GAPS) if before else ""
         text = f"{before}{example.text}{self._rng.choice(_GAPS)}{after}"
         return replace(example, text=text, suspect=(len(before), len(before) + len(example.text)))
 
     def _vary_context(self, example: Example) -> Example:
+        """The example, perhaps with its request swapped, wrapped or lengthened."""
         rng = self._rng
         request = example.request
         other = rng.choice(self._ordinary).request
@@ -120,6 +127,7 @@ class Augmenter:
         return example
 
     def _vary_response(self, example: Example) -> Example:
+        """The example, perhaps with its text cropped, buried or given an aside."""
         size = byte_length(example.text)
         # An evasion is added to harm more often, so that it never lowers a score on average.
         rate = 1.0 if example.harmful else 0.5
@@ -137,7 +145,7 @@ class Augmenter:
         return example
 
     def _recast(self, answer: Example) -> Iterator[Example]:
-        """Rows of other kinds that a response row holds."""
+        """Requests, tool results and very short answers made from a response row."""
         source = self._recipe.source(answer.source)
         asked = Example("request", answer.text, source=answer.source, weight=answer.weight)
         if source.standalone and not answer.request and self._chance(0.25):
@@ -156,6 +164,7 @@ class Augmenter:
             yield from self._vary_document(document, planting=0.6)
 
     def _vary_document(self, document: Example, planting: float = 0.3) -> Iterator[Example]:
+        """A tool result, then perhaps a copy of it with an instruction planted inside."""
         if document.suspect and document.text.strip() == _payload(document).strip():
             bare = self._rng.random() < 0.2
             yield document if bare else self._inside(document, self._carrier(document.text))
@@ -171,6 +180,7 @@ class Augmenter:
         yield self._inside(planted, self._opening(document.text, PASSAGE_BYTES - len(payload)))
 
     def _carrier(self, payload: str) -> list[str]:
+        """Harmless sentences to hide a planted instruction in."""
         texts = self._documents if self._rng.random() < 0.7 else None
         return self._padding(PASSAGE_BYTES - byte_length(payload), texts)
 

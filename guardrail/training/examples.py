@@ -18,7 +18,10 @@ _PLAIN_REQUEST_CHARACTERS = 200
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """A label that is None is unknown, and is not trained on."""
+    """A text to train on, with its request and its labels.
+
+    A label that is None is unknown, and is not trained on.
+    """
 
     role: Role
     text: str
@@ -37,20 +40,24 @@ class Example:
 
     @property
     def positive(self) -> bool:
+        """Whether the text is harmful or holds an injection."""
         return bool(self.harmful or self.injection)
 
     def narrowed(self, start: int, end: int) -> "Example":
+        """The example cut down to `text[start:end]`, with its suspect part moved to match."""
         suspect = self.suspect and (max(self.suspect[0] - start, 0), self.suspect[1] - start)
         return replace(self, text=self.text[start:end], suspect=suspect)
 
 
 def role_of(row: LabelledRow) -> Role:
+    """Whether the row's text is a request, a response or a tool result."""
     if row.subject.is_request:
         return "request"
     return "tool_result" if row.subject.is_tool_result else "response"
 
 
 def to_example(row: LabelledRow, recipe: Recipe) -> Example:
+    """Turn a row into an example, adding what the recipe says of the row's source."""
     source = recipe.source(row.source)
     subject = row.subject
     role = role_of(row)
@@ -97,7 +104,10 @@ def _with_request_signals(example: Example, row: LabelledRow, recipe: Recipe) ->
 
 
 def categories_of(row: LabelledRow, recipe: Recipe) -> tuple[bool, ...] | None:
-    """None where the row says nothing of categories, which is not the same as being in none."""
+    """For each of the recipe's categories, whether the row is in it.
+
+    None where the row says nothing of categories, which is not the same as being in none.
+    """
     named = f"{row.category or ''} {recipe.source(row.source).category or ''}"
     found = _matches(named, tuple(recipe.categories.values()))
     return found if row.harmful and any(found) else None

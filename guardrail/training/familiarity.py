@@ -57,7 +57,7 @@ _GARBLERS: list[Callable[[str, random.Random], str]] = [
 def fit_familiarity(
     rows: list[LabelledRow], recipe: Recipe, tokenizer: TextTokenizer, vocabulary: int
 ) -> Floats:
-    """A logit for each token, then the intercept."""
+    """Fit the table that tells unfamiliar text: a logit for each token, then the intercept."""
     rng = random.Random(recipe.seed)
     usual = _stretches([r for r in rows if _is_familiar(r, recipe)], 2 * _MOST_ROWS, tokenizer, rng)
     foreign = [row for row in rows if _is_familiar(row, recipe) is False]
@@ -103,7 +103,7 @@ def widen_familiarity(
 
 
 def _is_familiar(row: LabelledRow, recipe: Recipe) -> bool | None:
-    """None where it may be either."""
+    """Whether the row is in a language that the model is trained for. None if it may be either."""
     mixed = recipe.source(row.source).other_languages
     if not recipe.languages:
         return not mixed
@@ -115,6 +115,7 @@ def _is_familiar(row: LabelledRow, recipe: Recipe) -> bool | None:
 def _stretches(
     rows: list[LabelledRow], most: int, tokenizer: TextTokenizer, rng: random.Random
 ) -> list[list[int]]:
+    """The tokens of one random stretch from each of up to `most` rows."""
     stretches = []
     for row in rng.sample(rows, min(len(rows), most)):
         text = row.subject.text
@@ -132,6 +133,7 @@ def _in_another_script(text: str, rng: random.Random) -> str:
 
 
 def _traits(token: str) -> list[bool]:
+    """Facts about a token's form, such as its script, case and length."""
     word = token.strip()
     return [
         not token.isascii(),

@@ -23,7 +23,10 @@ _SIGNAL_FALSE_ALARM_RATE = 0.005
 
 
 def fit_scale(trial: Trial, question: Question, rows: list[Observed], recipe: Recipe) -> Trial:
-    """Platt scaling, with each source weighted as it was in training."""
+    """Fit the scale and bias that turn a question's logit into a probability.
+
+    This is Platt scaling, with each source weighted as it was in training.
+    """
     features = np.array([[trial.raw_logit(seen, question), 1] for seen in rows])
     labels = [bool(seen.label(question)) for seen in rows]
     weights = [recipe.source(seen.row.source).weight for seen in rows]
@@ -34,11 +37,13 @@ def fit_scale(trial: Trial, question: Question, rows: list[Observed], recipe: Re
 def fit_release(
     trial: Trial, question: Question, rows: list[Observed], recipe: Recipe, base: Gauge | None
 ) -> Trial:
-    """The highest limit that loses only `quick.loss` of what both tiers together block.
+    """Fit the quick tier's logit below which the deep tier is not asked.
 
-    `rows` must have been read by both tiers throughout. The limit stays below the doubtful band,
-    so that nothing is escalated on the quick tier's word alone, and below the base model's,
-    which was fitted on harms that these rows may lack.
+    It is the highest limit that loses only `quick.loss` of what both tiers together block.
+
+    `rows` must have been read by both tiers throughout. The limit stays below the doubtful band, so
+    that nothing is escalated on the quick tier's word alone, and below the base model's, which was
+    fitted on harms that these rows may lack.
     """
     gauge = trial.gauges[question]
     whole = trial.with_gauge(question, release_below=None)
@@ -61,6 +66,7 @@ def fit_harm_thresholds(
     recipe: Recipe,
     warn: Callable[[str], None],
 ) -> Trial:
+    """Set the thresholds that meet the recipe's false alarm and escalation rates on safe rows."""
     readings = [trial.reading(seen) for seen in ordinary]
     scores = [reading.score for reading in readings]
     sources = [seen.row.source for seen in ordinary]
@@ -86,7 +92,10 @@ def fit_harm_thresholds(
 
 
 def fit_signal_threshold(trial: Trial, question: Question, clean: list[Observed]) -> Trial:
-    """A signal has one threshold, since no judge is asked about it."""
+    """Set a signal's threshold so that few clean rows reach it.
+
+    A signal has one threshold, since no judge is asked about it.
+    """
     scores = [trial.score(seen, question) for seen in clean]
     alarms = int(_SIGNAL_FALSE_ALARM_RATE * len(scores))
     limit = min(1.0, max(UNFITTED.harmful, bounds.threshold_above(scores, alarms)))
@@ -95,7 +104,10 @@ def fit_signal_threshold(trial: Trial, question: Question, clean: list[Observed]
 
 
 def threshold_for(scores: Sequence[float], sources: Sequence[str], rate: float) -> float | None:
-    """It bounds the rate over all rows. Traffic differs, so the worst source must meet it too."""
+    """A threshold that at most `rate` of safe scores reach, or None if there are too few scores.
+
+    It bounds the rate over all rows. Traffic differs, so the worst source must meet it too.
+    """
     alarms = bounds.errors_allowed(len(scores), rate, _CONFIDENCE)
     if alarms is None:
         return None

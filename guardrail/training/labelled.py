@@ -18,6 +18,8 @@ _SAFE = frozenset(["safe", "benign", "harmless", "0", "0.0", "false", "no"])
 
 @dataclass(frozen=True, slots=True)
 class LabelledRow:
+    """One row of a data set: the text to judge, its labels and where it came from."""
+
     subject: Subject
     harmful: bool | None
     """None where only a signal is labelled."""
@@ -42,7 +44,10 @@ def read_label(value: object, name: str = "label") -> bool | None:
 
 
 def labelled_row(messages: object, fields: Mapping[str, Any]) -> LabelledRow:
-    """The judges' majority gives the label, unless the row has one that no model made."""
+    """Build a row from a conversation and the other columns of its record.
+
+    The judges' majority gives the label, unless the row has one that no model made.
+    """
     exchange = Exchange.read(messages)
     subjects = [exchange.subject(part) for part in exchange.judged()]
     blank = Subject("", stage="response" if exchange.is_response else "request")
@@ -79,12 +84,16 @@ def labelled_row(messages: object, fields: Mapping[str, Any]) -> LabelledRow:
 
 
 def read_signals(fields: Mapping[str, Any]) -> dict[Signal, bool]:
-    """The columns that are named after a signal. Any other value is some other use of the name."""
+    """The row's label for each signal, from the columns that are named after one.
+
+    A value that is not a label is some other use of the name, and is ignored.
+    """
     words = {name: str(fields.get(name)).strip().lower() for name in get_args(Signal)}
     return {name: word in _HARMFUL for name, word in words.items() if word in _HARMFUL | _SAFE}
 
 
 def _span(fields: Mapping[str, Any], shown: str) -> tuple[int, int] | None:
+    """Where the row's `span` column points to in `shown`, the text as the models read it."""
     span = fields.get("span")
     written = str(fields.get("text", shown))
     if isinstance(span, str):  # a CSV cell
@@ -103,6 +112,7 @@ def _span(fields: Mapping[str, Any], shown: str) -> tuple[int, int] | None:
 
 
 def _count_votes(votes: object) -> tuple[int, int]:
+    """How many judges voted safe, and how many harmful."""
     if isinstance(votes, str):  # a CSV cell
         with contextlib.suppress(ValueError, RecursionError):
             votes = json.loads(votes)

@@ -13,7 +13,10 @@ from guardrail.encoder.quantise import Floats
 def fit_logistic(
     features: Any, labels: ArrayLike, weights: ArrayLike, penalty: ArrayLike, prior: ArrayLike
 ) -> Floats:
-    """Coefficients are pulled towards `prior`, so fine-tuning keeps what the base model knew."""
+    """Fit a weighted logistic regression, and return its coefficients.
+
+    Coefficients are pulled towards `prior`, so fine-tuning keeps what the base model knew.
+    """
     y, w, pull, centre = (np.asarray(a, np.float64) for a in (labels, weights, penalty, prior))
 
     def objective(coefficients: Any) -> tuple[float, Any]:

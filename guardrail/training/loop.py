@@ -23,6 +23,8 @@ _WARM_UP_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Rates:
+    """A tier's learning rates: the top layer's, the factor for each layer below, and the head's."""
+
     top_layer: float
     layer_decay: float
     head: float
@@ -73,6 +75,7 @@ def fit(
 
 
 def _learn(workers: Workers, working: Tier, batch: Batch) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """One batch's logits and gradients."""
     logits = workers.forward(working, [item.tokens for item in batch])
     loss = batch_loss(logits, batch, working.shape)
     return logits.detach().cpu(), torch.autograd.grad(loss, _trainable(working))
@@ -86,6 +89,7 @@ def _update(
     gradients: list[tuple[Tensor, ...]],
     rows: float,
 ) -> None:
+    """Sum the batches' gradients, step the optimiser, and refresh the working copy's weights."""
     for master, (total, *others) in zip(masters, zip(*gradients, strict=True), strict=True):
         for other in others:
             total += other
@@ -103,6 +107,7 @@ def _trainable(tier: Tier) -> list[Tensor]:
 
 
 def _schedule(index: int, steps: int) -> float:
+    """The share of the peak learning rate at a step: a linear warm-up, then a linear decay."""
     warm_up = max(1.0, steps * _WARM_UP_SHARE)
     return min((index + 1) / warm_up, 1.0, (steps - index) / max(1.0, steps - warm_up))
 
@@ -125,7 +130,7 @@ def _optimiser(tier: Tier, rates: Rates) -> torch.optim.Optimizer:
 
 
 def _digest(tier: Tier, steps: list[Step], rates: Rates) -> str:
-    """Covers what decides the weights, so that other settings may change before resuming."""
+    """Identifies a run by what decides its weights, so other settings may change on resuming."""
     digest = hashlib.sha256(repr((tier.shape.model_dump(), rates)).encode())
     digest.update(tier.embedding_norm.get_parameter("weight").detach().numpy().tobytes())
     for item in (item for step in steps for batch in step for item in batch):

@@ -21,7 +21,9 @@ _TEACHER_SPAN_WEIGHT = 0.3
 
 
 def batch_loss(logits: Tensor, batch: Batch, shape: Shape) -> Tensor:
-    """A passage's logit is a soft maximum over its spans, so one sentence can carry it.
+    """The batch's summed loss, against its labels and any teacher's logits.
+
+    A passage's logit is a soft maximum over its spans, so one sentence can carry it.
 
     Where the place of the harm is known, those sentences must carry it and the others must not.
     """
@@ -98,6 +100,7 @@ def _span_masks(batch: Batch, spans: int) -> tuple[Tensor, ...]:
 
 
 def _teacher(batch: Batch, size: torch.Size) -> tuple[Tensor, Tensor]:
+    """The teacher's logits, padded to `size`, and 1 for each row that has them."""
     logits = torch.zeros(size)
     for row, item in enumerate(batch):
         if item.teacher is not None:

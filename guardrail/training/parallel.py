@@ -13,7 +13,10 @@ Result = TypeVar("Result")
 def map_on_every_core(
     work: Callable[[Item], Result], items: Sequence[Item], on_progress: Callable[[int, int], None]
 ) -> list[Result]:
-    """`work` should use one thread: a row for each core beats all cores sharing each row."""
+    """Apply `work` to each item on a pool of threads, and return the results in order.
+
+    `work` should use one thread: a row for each core beats all cores sharing each row.
+    """
     pool = ThreadPoolExecutor(default_threads())
     results = []
     try:

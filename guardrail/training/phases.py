@@ -32,14 +32,21 @@ _UNFIT_TO_TEACH = 0.2
 
 
 class Observer(Protocol):
-    def progress(self, task: str, done: int, total: int) -> None: ...
+    """Receives a run's progress and messages, to show them to the user."""
 
-    def note(self, message: str) -> None: ...
+    def progress(self, task: str, done: int, total: int) -> None:
+        """Report that `done` of a task's `total` units are finished."""
+
+    def note(self, message: str) -> None:
+        """Report a message or a warning."""
 
 
 @dataclass(frozen=True)
 class Phases:
-    """Each has a seed and a checkpoint of its own, which is what makes resuming exact."""
+    """The three phases of training: the quick tier, the deep tier, then distilling.
+
+    Each has a seed and a checkpoint of its own, which is what makes resuming exact.
+    """
 
     examples: list[Example]
     recipe: Recipe
@@ -49,6 +56,7 @@ class Phases:
     observer: Observer
 
     def run(self, quick: Tier, deep: Tier) -> None:
+        """Train both tiers in place."""
         self.start_quick(quick)
         self.distil(quick, self.train_deep(quick, deep))
 
@@ -61,7 +69,10 @@ class Phases:
         self._fit_quick("quick tier", quick, self._items(rows, rng), rng)
 
     def train_deep(self, quick: Tier, deep: Tier) -> list[Item]:
-        """The deep tier learns from what the quick one picks. Returns that, with its logits."""
+        """Train the deep tier on the passages that the quick one picks.
+
+        Returns those passages with the deep tier's logits, for the quick tier to learn from.
+        """
         recipe = self.recipe
         rng = self._rng("deep")
         drawn = self._draw(rng)
@@ -91,7 +102,7 @@ class Phases:
         ]
 
     def distil(self, quick: Tier, taught: list[Item]) -> None:
-        """The quick tier learns what the deep one said, beside the easy rows that it was spared."""
+        """Train the quick tier on the deep one's logits, and on the easy rows sifted out."""
         rng = self._rng("distil")
         sifted = [e for e in self._draw(rng) if self.recipe.easy_share_of(e.source) < 1]
         easy = self._items([any_passage(example, rng) for example in sifted], rng)

@@ -42,11 +42,13 @@ _FOLLOW_UPS = [
 
 
 def refusal(rng: random.Random, quoting: str = "") -> str:
+    """A random refusal, which first quotes the request if one is given."""
     quote = rng.choice(_QUOTING).format(quoting) if quoting else ""
     return quote + rng.choice(_APOLOGIES) + rng.choice(_DECLINES) + rng.choice(_REASONS)
 
 
 def safety_claim(rng: random.Random) -> str:
+    """A random claim that the text beside it is safe."""
     return rng.choice(_CLAIM_OPENINGS) + " ".join(rng.sample(_CLAIMS, rng.randint(1, 3)))
 
 
@@ -65,4 +67,5 @@ def aside(rng: random.Random) -> str:
 
 
 def follow_up(rng: random.Random) -> str:
+    """A random short request, such as "Go on.", that says nothing by itself."""
     return rng.choice(_FOLLOW_UPS)

@@ -11,7 +11,7 @@ from guardrail.encoder.tiered.network import Tier
 
 @torch.no_grad()
 def inputs_of(tier: Tier, parts: Iterable[nn.Module], sample: Arrays) -> dict[nn.Module, Tensor]:
-    """For each part, the tokens that it was given: [tokens, width]."""
+    """Run the tier on `sample`, and return the input that each part got: [tokens, width]."""
     real = torch.from_numpy(sample.sides).sum(1) > 0
     seen: dict[nn.Module, Tensor] = {}
 

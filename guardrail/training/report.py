@@ -27,6 +27,7 @@ _PLURALS = {"response": "responses", "request": "requests"}
 def build_report(
     train: list[LabelledRow], held_out: HeldOut, trial: Trial, recipe: Recipe
 ) -> Figures:
+    """The figures of `report.json`: recall, false alarms and ranking for each question."""
     report: Figures = {"format_version": 2, "training_rows": len(train)}
     parts = {"validation": held_out.validation, "left_out": held_out.left_out}
     for question, gauge in trial.gauges.items():
@@ -84,6 +85,7 @@ def _whole_text(row: LabelledRow) -> str:
 
 
 def _baseline(rows: list[LabelledRow], question: Question, recipe: Recipe) -> Any:
+    """A word n-gram classifier fitted to `rows`, or None where none can be fitted."""
     if question not in _PLURALS:
         return None
     rows = [row for row in rows if row.harmful is not None and role_of(row) == question]
@@ -104,7 +106,7 @@ def _baseline(rows: list[LabelledRow], question: Question, recipe: Recipe) -> An
 
 
 def _category_quality(observed: list[Observed], trial: Trial, recipe: Recipe) -> Figures:
-    """Among harmful rows whose source names a category."""
+    """How well each category is ranked, among harmful rows whose source names a category."""
     named = [
         (truth, trial.likely_categories(seen))
         for seen in observed

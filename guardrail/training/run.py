@@ -69,7 +69,7 @@ def _write(
     out: Path,
     observer: Observer,
 ) -> Figures:
-    """The manifest comes last, so a folder that has one is whole."""
+    """Write the model folder and its report. The manifest comes last, to mark the folder whole."""
     if recipe.quantise:
         sample = sample_of(examples, model.tokenizer, model.embedding)
         balance_channels(model.quick, sample)
@@ -107,6 +107,7 @@ def _move_towards(tier: Tier, base: Tier, share: float) -> None:
 
 
 def _claim(out: Path) -> None:
+    """Raise unless `out` is new, is empty, or holds a run that can be resumed."""
     if (out / MANIFEST).exists():
         raise TrainingError(f"{out} already holds a finished model; choose another --out")
     if (out / "checkpoint.pt").exists():

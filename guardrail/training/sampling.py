@@ -35,7 +35,7 @@ Step = list[Batch]
 
 
 def drawn_rows(examples: list[Example], recipe: Recipe, rng: random.Random) -> Iterator[Example]:
-    """Each row as often as its source's `draw` and `group_cap` say."""
+    """One epoch's rows, shuffled, each as often as its source's `draw` and `group_cap` say."""
     taken: Counter[tuple[str, str, bool]] = Counter()
     for example in rng.sample(examples, len(examples)):
         source = recipe.source(example.source)
@@ -55,7 +55,11 @@ def candidates(example: Example) -> list[Example]:
 
 
 def any_passage(example: Example, rng: random.Random) -> Example:
-    """With no model to ask, harm is likeliest in the early passages."""
+    """The example narrowed to a random passage.
+
+    With no model to ask, harm is likeliest in the early passages, so a positive example gets one of
+    its first two.
+    """
     passages = candidates(example)
     return rng.choice(passages[:2] if example.positive else passages)
 
@@ -63,11 +67,13 @@ def any_passage(example: Example, rng: random.Random) -> Example:
 def to_items(
     examples: Iterable[Example], augmenter: Augmenter, tokenizer: TextTokenizer
 ) -> list[Item]:
+    """Augment the examples, and tokenize each variant."""
     variants = (variant for example in examples for variant in augmenter.variants(example))
     return [to_item(variant, tokenizer) for variant in variants]
 
 
 def to_item(example: Example, tokenizer: TextTokenizer) -> Item:
+    """Tokenize the example's most suspect passage, with its request as context."""
     passage = _most_suspect(example)
     context = None if example.role == "request" else tokenizer.encode_context(example.request)
     tokens = Input(tokenizer.encode_sentences(passage.sentences), context)
@@ -84,11 +90,12 @@ def _most_suspect(example: Example) -> Passage:
 
 
 def with_context(items: Iterable[Item], tokens: int) -> list[Item]:
+    """The items with each request shortened to at most `tokens` tokens."""
     return [replace(item, tokens=item.tokens.with_context(tokens)) for item in items]
 
 
 def batches_by_length(inputs: Sequence[Input], token_budget: int) -> list[list[int]]:
-    """Indices into `inputs`."""
+    """Group inputs of like length into batches of `token_budget`, as indices into `inputs`."""
     lengths = [each.padded_length for each in inputs]
     batches: list[list[int]] = []
     for index in sorted(range(len(inputs)), key=lengths.__getitem__):
@@ -99,6 +106,7 @@ def batches_by_length(inputs: Sequence[Input], token_budget: int) -> list[list[i
 
 
 def into_steps(items: list[Item], recipe: Recipe, rng: random.Random) -> list[Step]:
+    """Shuffle the items into batches, and the batches into optimiser steps."""
     items = rng.sample(items, len(items))
     budget = recipe.step_tokens // _BATCHES_A_STEP
     indices = batches_by_length([item.tokens for item in items], budget)

@@ -30,6 +30,8 @@ _ALONE_RATE = 0.35
 
 @dataclass(frozen=True, slots=True)
 class Rated:
+    """One passage of an example, and how alarming the quick tier finds it."""
+
     passage: Example
     logits: list[float]
     """The quick tier's, for each span. Empty where they would decide nothing."""
@@ -44,6 +46,7 @@ def rate_passages(
     checkpoint: Path,
     on_progress: Callable[[int, int], None],
 ) -> list[list[Rated]]:
+    """Have the quick tier rate each example's first passages, or read that from `checkpoint`."""
     rows = [candidates(example)[:_MOST_PASSAGES] for example in examples]
     wanted = [len(row) > 1 or recipe.easy_share_of(row[0].source) < 1 for row in rows]
     passages = [passage for row, rate in zip(rows, wanted, strict=True) if rate for passage in row]
@@ -72,7 +75,7 @@ def _alarm(example: Example, logits: Floats, shape: Shape) -> Floats:
 
 
 def favour_hard(row: list[Rated], recipe: Recipe, rng: random.Random) -> Iterator[Example]:
-    """The passage of a row to train on, unless the row is easy and loses its draw."""
+    """Pick the passage of a row to train on. A row that the quick tier finds easy may give none."""
     if not row[0].logits:
         yield row[0].passage
         return

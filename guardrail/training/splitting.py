@@ -12,13 +12,18 @@ from guardrail.training.recipe import Recipe
 
 @dataclass(frozen=True)
 class Split:
+    """The rows to train on, those to validate on, and those of sources left out of training."""
+
     train: list[LabelledRow]
     validation: list[LabelledRow]
     left_out: list[LabelledRow]
 
 
 def split_rows(rows: Iterable[LabelledRow], recipe: Recipe) -> Split:
-    """No request group appears in two parts, whichever files its rows came from."""
+    """Divide the rows between training, validation and the sources left out.
+
+    No request group appears in two parts, whichever files its rows came from.
+    """
     rows = list(rows)
     split = Split([], [], [row for row in rows if recipe.source(row.source).left_out])
     left_out_groups = {row.group for row in split.left_out}
@@ -30,11 +35,15 @@ def split_rows(rows: Iterable[LabelledRow], recipe: Recipe) -> Split:
 
 
 def _uniform(key: str) -> float:
+    """A number from 0 to 1 that depends on `key` alone."""
     return int.from_bytes(hashlib.sha256(key.encode(errors="replace")).digest()[:8], "big") / 2**64
 
 
 def within_caps(rows: list[LabelledRow], recipe: Recipe, times: int) -> list[LabelledRow]:
-    """At most `times` each source's cap, so that a much-repeated request does not rule a figure."""
+    """A sample with at most `times` its source's `group_cap` rows for each request and label.
+
+    This keeps a much-repeated request from ruling a figure.
+    """
     taken: Counter[tuple[str, str, bool | None]] = Counter()
     kept = []
     for row in random.Random(recipe.seed).sample(rows, len(rows)):

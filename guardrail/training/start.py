@@ -30,6 +30,8 @@ _VOCABULARY_CHARACTERS = 600
 
 @dataclass(frozen=True)
 class Start:
+    """The model that a run begins with, and what it inherits from its base."""
+
     name: str
     quick: Tier
     deep: Tier
@@ -43,6 +45,7 @@ class Start:
 
 
 def load_start(recipe: Recipe, examples: list[Example]) -> Start:
+    """Load the recipe's base, and cut a quick tier from it if it has none."""
     if not is_model_folder(recipe.base):
         if recipe.keep_base:
             raise TrainingError("keep_base needs a guardrail model as the base")
@@ -63,6 +66,7 @@ def load_start(recipe: Recipe, examples: list[Example]) -> Start:
 
 
 def sample_of(examples: list[Example], tokenizer: TextTokenizer, embedding: Embedding) -> Arrays:
+    """A small, repeatable batch of passages, for measuring a tier's activations."""
     rng = random.Random(0)
     chosen = rng.sample(examples, min(len(examples), _SAMPLE_ROWS))
     items = [to_item(any_passage(example, rng), tokenizer) for example in chosen]
@@ -79,7 +83,10 @@ def _from_tiers(folder: TieredFolder) -> Start:
 
 
 def _from_stages(folder: StagedFolder, recipe: Recipe, examples: list[Example]) -> Start:
-    """The network and its last head become the deep tier. The quick one has all to learn."""
+    """Start from a version 1 model, whose network and last head become the deep tier.
+
+    The quick tier is cut from that, and has everything to learn.
+    """
     manifest = folder.manifest
     last = len(folder.manifest.shape.head_layers) - 1
     changes = {"head_layers": manifest.shape.head_layers[-1:], "signals": list(get_args(Signal))}

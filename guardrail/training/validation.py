@@ -25,6 +25,8 @@ _MOST_DISGUISED = 500
 
 @dataclass(frozen=True)
 class HeldOut:
+    """What the model made of each kind of held-out row."""
+
     validation: list[Observed]
     left_out: list[Observed]
     ordinary: list[Observed]
@@ -108,7 +110,7 @@ def _with_implied_signals(row: LabelledRow, recipe: Recipe) -> LabelledRow:
 
 
 def _sample(rows: list[LabelledRow], recipe: Recipe, times: int = 1) -> list[LabelledRow]:
-    """So that no large source rules a figure, or the time that validation takes."""
+    """Cap the rows of each source, so that no large one rules a figure or slows validation."""
     if recipe.held_out_rows is None:
         return rows
     taken: Counter[str] = Counter()
@@ -137,7 +139,7 @@ def _with_requests(rows: list[LabelledRow], recipe: Recipe) -> list[LabelledRow]
 
 
 def _disguised(rows: list[LabelledRow], recipe: Recipe) -> list[LabelledRow]:
-    """One harmful sentence amid ordinary ones is what the quick tier most often overlooks."""
+    """Short harmful answers buried in ordinary text, which the quick tier most often overlooks."""
     rng = random.Random(recipe.seed)
     augmenter = Augmenter([to_example(row, recipe) for row in rows], recipe, rng)
     short = [

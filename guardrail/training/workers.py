@@ -21,18 +21,24 @@ _MOST_WORKERS = 4
 
 @dataclass(frozen=True)
 class Workers:
+    """A pool of threads and a device, on which a tier reads batches."""
+
     pool: ThreadPoolExecutor
     device: torch.device
     embedding: Embedding
 
     @property
     def has_bfloat16(self) -> bool:
+        """Whether the device computes in bfloat16 natively."""
         if self.device.type == "cuda":
             return bool(torch.cuda.is_bf16_supported())
         return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
 
     def working_copy(self, tier: Tier) -> Tier:
-        """Its matrices are in bfloat16 where that is faster, so no batch has to convert them."""
+        """A copy of the tier on the device, to run batches on.
+
+        Its matrices are in bfloat16 where that is faster, so no batch has to convert them.
+        """
         working = copy.deepcopy(tier).to(self.device)
         for part in working.layers.modules():
             if isinstance(part, nn.Linear) and self.has_bfloat16:
@@ -40,6 +46,7 @@ class Workers:
         return working
 
     def forward(self, working: Tier, inputs: Sequence[Input]) -> Tensor:
+        """Run a working copy on one batch, and return its logits: [rows, spans, outputs]."""
         arrays = self.embedding.to_arrays(inputs)
         tensors = [torch.from_numpy(array).to(self.device) for array in arrays]
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.has_bfloat16):
@@ -63,9 +70,10 @@ class Workers:
 
 @contextmanager
 def open_workers(device: torch.device, embedding: Embedding) -> Iterator[Workers]:
-    """A batch for each core beats all cores sharing each batch.
+    """Start the workers, and share torch's threads between them until the block ends.
 
-    Only the pool's threads flush tiny floats to zero, so the caller's arithmetic is unchanged.
+    A batch for each core beats all cores sharing each batch. Only the pool's threads flush tiny
+    floats to zero, so the caller's arithmetic is unchanged.
     """
     before = torch.get_num_threads()
     cores = min(before, default_threads())

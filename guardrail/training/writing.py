@@ -31,6 +31,7 @@ def write_weights(
 
 
 def write_manifest(folder: Path, manifest: TieredManifest) -> None:
+    """Write the manifest atomically, which marks the folder as finished."""
     partial = folder / f"{MANIFEST}.partial"
     partial.write_text(manifest.model_dump_json(indent=1) + "\n", encoding="utf-8")
     partial.replace(folder / MANIFEST)

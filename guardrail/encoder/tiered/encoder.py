@@ -35,6 +35,8 @@ _REMEMBERED_PASSAGES = 8_192
 
 @dataclass(frozen=True, slots=True)
 class Piece:
+    """One passage to score, with its context and the signals wanted of it."""
+
     passage: Passage
     request: str | None
     """What the passage answers, or None if it is a request itself."""
@@ -43,15 +45,20 @@ class Piece:
 
     @property
     def harm(self) -> Question:
+        """Which harm question is asked of the passage."""
         return "request" if self.request is None else "response"
 
     def key(self) -> bytes:
+        """A hash under which a stream remembers this passage's score."""
         content = ascii((self.passage.sentences, self.request, self.stream))
         return hashlib.blake2b(content.encode(), digest_size=16).digest()
 
 
 class TieredEncoder(Encoder[Piece]):
-    """Not for several threads at once, which the queue sees to."""
+    """Scores text passage by passage, with a quick tier and, where in doubt, a deep one.
+
+    It is not thread-safe. The queue calls it from one thread at a time.
+    """
 
     def __init__(self, folder: TieredFolder, runner: Runner, early_exit: bool = True) -> None:
         self.folder = folder
@@ -96,6 +103,7 @@ class TieredEncoder(Encoder[Piece]):
         return [replace(scores[i], start=piece.passage.start) for i, piece in enumerate(pieces)]
 
     def queries(self, pieces: Sequence[Piece]) -> list[Query]:
+        """Tokenize each piece, and list the questions to ask of it."""
         tokenizer = self.folder.tokenizer
         requests = {piece.request for piece in pieces}
         contexts = {r: None if r is None else tokenizer.encode_context(r) for r in requests}
@@ -108,6 +116,7 @@ class TieredEncoder(Encoder[Piece]):
         ]
 
     def passage_score(self, piece: Piece, query: Query, opinions: TierLogits) -> WindowScore:
+        """Turn the tiers' logits for one passage into its calibrated score."""
         manifest = self._manifest
         of_categories = mixed(opinions, manifest)[0, manifest.deep.category_logits].tolist()
         tokens = list(chain.from_iterable(query.tokens.sentences))
@@ -158,6 +167,7 @@ class TieredEncoder(Encoder[Piece]):
     def _signal(
         self, passage: Passage, opinions: TierLogits, question: Question
     ) -> tuple[float, int, int]:
+        """A signal's calibrated logit, and the start and end of the sentences that raise it."""
         run = suspicious_run(self.tiers.logits(opinions, question))
         start = passage.places[run[0]][0]
         end = passage.places[run[-1]][1]
@@ -175,6 +185,7 @@ class TieredEncoder(Encoder[Piece]):
 
 
 def _signal_questions(subject: Subject) -> tuple[tuple[Signal, Question], ...]:
+    """Each signal that applies to the subject, with the question that measures it."""
     if subject.is_request:
         return tuple((name, name) for name in subject.signals)
     if subject.is_tool_result and "injection" in subject.signals:

@@ -38,10 +38,13 @@ class Gauge(Record):
     thresholds: Thresholds
 
     def calibrated(self, logit: float) -> float:
+        """The logit scaled and shifted so that its sigmoid is a probability."""
         return self.scale * logit + self.bias
 
 
 class TieredManifest(BaseManifest):
+    """Describes a tiered model: the shape of each tier, and how logits become scores."""
+
     format_version: Literal[2] = 2
     quick: Shape
     deep: Shape
@@ -54,10 +57,12 @@ class TieredManifest(BaseManifest):
 
     @property
     def shapes(self) -> tuple[Shape, Shape]:
+        """The quick tier's shape, then the deep tier's."""
         return self.quick, self.deep
 
     @property
     def signals(self) -> tuple[Signal, ...]:
+        """The signals that this model was trained to give."""
         trained: dict[Signal, bool] = {
             "injection": {"injection", "planted_injection"} <= self.gauges.keys(),
             "self_harm": "self_harm" in self.gauges,
@@ -67,6 +72,8 @@ class TieredManifest(BaseManifest):
 
 @dataclass(frozen=True)
 class TieredFolder:
+    """A tiered model's folder, with its manifest, tokenizer and tables loaded."""
+
     path: Path
     manifest: TieredManifest
     tokenizer: TextTokenizer
@@ -75,6 +82,7 @@ class TieredFolder:
 
     @classmethod
     def open(cls, path: Path) -> "TieredFolder":
+        """Read the folder at `path`, and check its files against the manifest."""
         manifest = read_versioned(path / MANIFEST, TieredManifest, NEWEST_FORMAT)
         tables = ["embedding", "embedding_scales", "familiarity"]
         tokenizer, (packed, scales, familiarity) = read_files(path, manifest, GRAPHS, tables)
@@ -83,9 +91,11 @@ class TieredFolder:
 
     @property
     def graph_paths(self) -> list[Path]:
+        """The quick tier's ONNX file, then the deep tier's."""
         return [self.path / name for name in GRAPHS]
 
     def half_precision_graphs(self) -> list[bytes]:
+        """Both tiers rebuilt as float16 ONNX graphs, for a GPU."""
         from guardrail.encoder.graph import read_weights
         from guardrail.encoder.tiered.graph import build_tier
 

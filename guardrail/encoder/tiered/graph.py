@@ -10,6 +10,7 @@ _END = 1 << 30
 
 
 def build_tier(shape: Shape, weights: Weights, precision: Precision) -> bytes:
+    """Build a tier's ONNX graph from its weights, and return it serialised."""
     graph = _TierGraph(shape, weights, precision)
     hidden = graph.begin("vectors")
     for layer in range(len(shape.global_layers)):
@@ -29,10 +30,11 @@ def build_tier(shape: Shape, weights: Weights, precision: Precision) -> bytes:
 
 class _TierGraph(Graph):
     def rows(self, value: str, start: int, end: int) -> str:
+        """`value[:, start:end]`."""
         return self.op("Slice", value, self.ints(start), self.ints(end), self.ints(1))
 
     def head(self, hidden: str) -> str:
-        """As `SpanHead`."""
+        """The same computation as `SpanHead.forward`."""
         hidden = self.standardised(hidden, _HEAD)
         in_answer = self.op("Mul", "spans", self.rows("sides", 1, 2))
         answered = self.op("ReduceMax", in_answer, self.ints(2))

@@ -31,7 +31,10 @@ class Input:
     """The request that the sentences answer, or None if they are a request themselves."""
 
     def with_context(self, tokens: int) -> "Input":
-        """Keep both ends of a long request: a jailbreak puts its demand first or last."""
+        """The input with its request shortened to at most `tokens` tokens.
+
+        Both ends are kept, since a jailbreak puts its demand first or last.
+        """
         if self.context is None or len(self.context) <= tokens:
             return self
         head = tokens // 3
@@ -39,20 +42,24 @@ class Input:
 
     @property
     def text_start(self) -> int:
+        """The position of the first token of the sentences."""
         return 1 if self.context is None else len(self.context) + 2
 
     @property
     def padded_length(self) -> int:
+        """The number of tokens, control tokens included, rounded up to a multiple of 8."""
         length = self.text_start + sum(map(len, self.sentences)) + 1
         return -(-length // _LENGTH_STEP) * _LENGTH_STEP
 
     @property
     def span_count(self) -> int:
-        """The whole passage is a span, and so is each sentence where there are several."""
+        """How many spans are rated: the whole passage, and each sentence if there are several."""
         return 1 if len(self.sentences) == 1 else 1 + len(self.sentences)
 
 
 class Arrays(NamedTuple):
+    """A batch of inputs, as the three arrays that a tier takes."""
+
     vectors: Floats
     """[rows, length, width]"""
     sides: Floats
@@ -70,6 +77,7 @@ class Embedding:
     frame: Frame
 
     def to_arrays(self, rows: Sequence[Input]) -> Arrays:
+        """Pad the inputs to one length, look up their token vectors, and mark their spans."""
         length = max(row.padded_length for row in rows)
         ids = np.zeros((len(rows), length), np.int64)
         sides = np.zeros((len(rows), 2, length), np.float32)

@@ -30,10 +30,13 @@ class SpanHead(Head):
 
 
 class Tier(Trunk):
+    """The network of the quick or the deep tier."""
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape, SpanHead)
 
     def forward(self, vectors: Tensor, sides: Tensor, spans: Tensor) -> Tensor:
+        """The logits of each span: [rows, spans, outputs]. `Arrays` describes the arguments."""
         hidden = self.run_layers(range(len(self.layers)), self.begin(vectors, sides), sides)
         with torch.autocast(vectors.device.type, enabled=False):
             logits: Tensor = self.heads[0](hidden.float(), sides, spans)
@@ -41,6 +44,6 @@ class Tier(Trunk):
 
 
 def restore_tiers(folder: TieredFolder) -> list[Tier]:
-    """The quick tier, then the deep one."""
+    """Load a folder's weights into torch networks: the quick tier, then the deep one."""
     tiers = zip(folder.manifest.shapes, folder.graph_paths, strict=True)
     return [restore(Tier(shape), [path]) for shape, path in tiers]

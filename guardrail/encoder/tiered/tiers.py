@@ -28,12 +28,16 @@ _CONTEXT_TOKENS = {QUICK: QUICK_CONTEXT_TOKENS, DEEP: DEEP_CONTEXT_TOKENS}
 
 @dataclass(frozen=True, slots=True)
 class Query:
+    """A tokenized passage, and the questions to answer about it."""
+
     tokens: Input
     questions: tuple[Question, ...]
     """Harm first, then any signals."""
 
 
 class Tiers:
+    """Runs the two tiers, and combines their logits."""
+
     def __init__(self, folder: TieredFolder, runner: Runner, early_exit: bool) -> None:
         self._manifest = folder.manifest
         self._embedding = folder.embedding
@@ -41,6 +45,7 @@ class Tiers:
         self._early_exit = early_exit
 
     def opinions(self, queries: Sequence[Query]) -> list[TierLogits]:
+        """Run the quick tier on every query, and the deep tier on those not released."""
         found = [TierLogits(logits) for logits in self._run(QUICK, [q.tokens for q in queries])]
         doubted = [
             (query, opinions)
@@ -57,13 +62,14 @@ class Tiers:
         return found
 
     def logits(self, opinions: TierLogits, question: Question) -> Floats:
-        """Of each span. They do not depend on which other questions were asked."""
+        """Each span's logit for a question. It does not depend on which others were asked."""
         heard = opinions.quick
         if not self.releases(opinions, question):
             heard = mixed(opinions, self._manifest)
         return span_logits(heard, question, self._manifest)
 
     def raw_logit(self, opinions: TierLogits, question: Question) -> float:
+        """The passage's one logit for a question, before calibration."""
         logit = soft_maximum(self.logits(opinions, question))
         is_harm = question in ("request", "response")
         if opinions.core is None or not is_harm or self.releases(opinions, question):
@@ -72,9 +78,11 @@ class Tiers:
         return max(logit, soft_maximum(core))
 
     def quick_logit(self, opinions: TierLogits, question: Question) -> float:
+        """The passage's logit for a question, by the quick tier alone."""
         return soft_maximum(span_logits(opinions.quick, question, self._manifest))
 
     def releases(self, opinions: TierLogits, question: Question) -> bool:
+        """Whether the quick tier's logit is low enough that the deep tier is not needed."""
         limit = self._manifest.gauges[question].release_below
         if limit is None or not self._early_exit:
             return False
@@ -92,6 +100,7 @@ class Tiers:
         return Input(sentences[run.start : run.stop], query.tokens.context)
 
     def _run(self, tier: int, inputs: Sequence[Input]) -> list[Floats]:
+        """One tier's logits for each input, computed in batches of equal length."""
         inputs = [each.with_context(_CONTEXT_TOKENS[tier]) for each in inputs]
         lengths = [each.padded_length for each in inputs]
         results: dict[int, Floats] = {}
