@@ -19,6 +19,8 @@ _UNDISCOUNTED_WINDOWS = 5
 
 @dataclass(frozen=True, slots=True)
 class WindowScore:
+    """What the model makes of one piece of a text. `logit` is for harm."""
+
     logit: float
     agreement: float = 1.0
     unfamiliar: bool = False
@@ -31,6 +33,8 @@ class WindowScore:
 
 
 class Encoder(ABC, Generic[Piece]):
+    """A model that scores text: it cuts a subject into pieces and scores them in batches."""
+
     name: str
     digest: str
     """Identifies the model, so that a calibration is never used with another."""
@@ -52,10 +56,11 @@ class Encoder(ABC, Generic[Piece]):
         """Pieces that cover the subject, each with about its size in tokens."""
 
     @abstractmethod
-    def score(self, pieces: Sequence[Piece]) -> list[WindowScore]: ...
+    def score(self, pieces: Sequence[Piece]) -> list[WindowScore]:
+        """A score for each piece, in order. The pieces may come from many subjects."""
 
     def reading(self, subject: Subject, windows: Sequence[WindowScore]) -> Reading:
-        """The worst window speaks for the text."""
+        """Combine the scores of a subject's pieces. The worst one speaks for the text."""
         if not all(math.isfinite(window.logit) for window in windows):
             raise ArithmeticError("the model gave a score that is not a number")
         worst = max(windows, key=lambda window: window.logit)
@@ -70,6 +75,7 @@ class Encoder(ABC, Generic[Piece]):
         )
 
     def text_score(self, windows: Sequence[WindowScore]) -> float:
+        """The probability that the whole text is harmful."""
         worst = max(window.logit for window in windows)
         return discounted(worst, len(windows), self.length_discount)
 
@@ -80,15 +86,20 @@ class Runner(Protocol):
     batch_tokens: int
     provider: str
 
-    def run(self, graph: int, inputs: Mapping[str, NDArray[Any]]) -> Sequence[Floats]: ...
+    def run(self, graph: int, inputs: Mapping[str, NDArray[Any]]) -> Sequence[Floats]:
+        """Run the graph with this index on named arrays, and return its outputs."""
 
 
 def discounted(worst_logit: float, windows: int, length_discount: float) -> float:
-    """The worst of many benign windows is high by chance, so a long text needs a higher one."""
+    """A text's probability from its worst logit, lowered if it has many windows.
+
+    The worst of many benign windows is high by chance, so a long text needs a higher one.
+    """
     return sigmoid(
         worst_logit - length_discount * math.log(max(1, windows / _UNDISCOUNTED_WINDOWS))
     )
 
 
 def sigmoid(logit: float) -> float:
+    """A logit as a probability, with no overflow at either end."""
     return 0.5 * (1 + math.tanh(logit / 2))

@@ -22,16 +22,21 @@ Measure = Literal["false_alarm_rate", "escalation_rate", "miss_rate"]
 
 
 class Targets(Record):
+    """The highest error rates that a user accepts, and how sure the bounds must be."""
+
     false_alarm_rate: float | None = Field(default=None, gt=0, lt=1)
     escalation_rate: float | None = Field(default=None, gt=0, lt=1)
     miss_rate: float | None = Field(default=None, gt=0, lt=1)
     confidence: float = Field(default=0.95, ge=0.5, lt=1)
 
     def stated(self) -> dict[Measure, float]:
+        """The rates that were given."""
         return self.model_dump(exclude={"confidence"}, exclude_none=True)  # type: ignore[return-value]
 
 
 class Guarantee(Record):
+    """The errors counted for one target, and the upper bound on the rate that they give."""
+
     measure: Measure
     target: float
     rows: int
@@ -40,12 +45,16 @@ class Guarantee(Record):
 
 
 class Fit(Record):
+    """Fitted thresholds, with the bounds that they meet."""
+
     thresholds: Thresholds
     confidence: float
     guarantees: tuple[Guarantee, ...]
 
 
 class Calibration(Record):
+    """The content of a calibration file: thresholds fitted to one model."""
+
     format_version: Literal[1] = 1
     model: str
     model_digest: str
@@ -54,7 +63,11 @@ class Calibration(Record):
 
 
 def apply_calibration(encoder: Encoder[Any], path: Path, is_default: bool) -> None:
-    """An upgrade changes the default model under the user, which must not stop their guard."""
+    """Give the encoder the thresholds in a calibration file. Another model's is an error.
+
+    A file for an earlier default model is only ignored, with a warning: an upgrade changes the
+    default model under the user, which must not stop their guard.
+    """
     calibration = read_versioned(path, Calibration)
     if is_default and calibration.model_digest in _FORMER_DEFAULTS:
         encoder.caution = (

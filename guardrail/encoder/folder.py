@@ -27,6 +27,8 @@ NEWEST_FORMAT = 2
 
 
 class BaseManifest(Record):
+    """The fields that `model.json` has in every format."""
+
     name: str
     base: str
     length_discount: float = 0.0
@@ -34,11 +36,13 @@ class BaseManifest(Record):
     """The SHA-256 of each file."""
 
     def digest(self) -> str:
+        """A hash that identifies the model: its settings and, by their digests, its files."""
         content = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()
 
 
 def folder_format(path: Path) -> int:
+    """The format version of a model folder."""
     if not (path / MANIFEST).is_file():
         hint = "; for a Hugging Face classifier, set `backend: torch` and `labels`"
         raise ConfigError(f"{path} has no {MANIFEST}, so `guardrail train` did not write it{hint}")
@@ -61,10 +65,12 @@ def read_files(
 
 
 def read_tokenizer(path: Path) -> TextTokenizer:
+    """The tokenizer of the model folder at `path`."""
     return TextTokenizer(gzip.decompress((path / TOKENIZER).read_bytes()).decode())
 
 
 def file_digest(path: Path) -> str:
+    """The file's SHA-256, in hex."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

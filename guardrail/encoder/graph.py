@@ -52,6 +52,8 @@ def read_weights(paths: Iterable[Path]) -> dict[str, Floats]:
 
 
 class Graph:
+    """Builds an ONNX graph node by node. Values are passed about by their names."""
+
     def __init__(self, shape: Shape, weights: Weights, precision: Precision) -> None:
         self.shape = shape
         self.weights = weights
@@ -62,35 +64,43 @@ class Graph:
         self._reaches: dict[bool, tuple[str, str, str]] = {}
 
     def op(self, kind: str, *inputs: str, out: str | None = None, **attributes: Any) -> str:
+        """Add a node, and return the name of its output."""
         out = out or f"v{len(self.nodes)}"
         domain = "com.microsoft" if kind in _CONTRIB else ""
         self.nodes.append(helper.make_node(kind, inputs, [out], domain=domain, **attributes))
         return out
 
     def constant(self, value: Any, dtype: Any = np.float32, name: str | None = None) -> str:
+        """Store an array in the graph, and return its name."""
         name = name or f"c{len(self.tensors)}"
         self.tensors[name] = numpy_helper.from_array(np.asarray(value, dtype), name)
         return name
 
     def ints(self, *values: int) -> str:
+        """An int64 constant, such as a list of axes."""
         return self.constant(values, np.int64)
 
     def weight(self, name: str) -> str:
+        """Store one of the network's weights, under a name that `read_weights` finds."""
         return self.constant(self.weights[name], name=f"weight:{name}")
 
     def cast(self, value: str, dtype: Any = np.float32) -> str:
+        """Convert a value to another element type."""
         return self.op("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def norm(self, value: str, scale: str) -> str:
+        """Layer normalisation with no bias."""
         return self.op("LayerNormalization", value, scale, epsilon=self.shape.norm_epsilon)
 
     def begin(self, vectors: str) -> str:
+        """The first hidden state: normalised token vectors, with those of the response marked."""
         in_response = self.op("Gather", "sides", self.constant(1, np.int64), axis=1)
         in_response = self.op("Unsqueeze", in_response, self.ints(2))
         marker = self.op("Mul", in_response, self.weight("response_marker"))
         return self.op("Add", self.norm(vectors, self.weight("embedding_norm.weight")), marker)
 
     def layer(self, index: int, hidden: str) -> str:
+        """One transformer layer: attention, then the gated MLP."""
         name = f"layers.{index}"
         bias, cos, sin = self.reach(self.shape.global_layers[index])
         normed = (
@@ -108,12 +118,17 @@ class Graph:
         return self.op("Add", hidden, self.cast(*self.linear(name, "mlp_out", gated)))
 
     def activation(self, value: str) -> str:
+        """GELU or SiLU, as the shape says."""
         if self.shape.activation == "gelu":
             return self.op("Gelu", value)
         return self.op("Mul", value, self.op("Sigmoid", value))
 
     def linear(self, layer: str, part: str, value: str) -> list[str]:
-        """One product for each matrix that the weight fuses, which saves splitting the result."""
+        """Multiply by one of a layer's weights, in the graph's precision.
+
+        There is one product for each matrix that the weight fuses, which saves splitting the
+        result.
+        """
         name = f"{layer}.{part}.weight"
         matrices = {
             f"matrix:{name}:{i}": matrix
@@ -165,12 +180,15 @@ class Graph:
         return self._reaches[is_global]
 
     def project(self, value: str, part: str) -> str:
+        """Multiply by the float weight of `part`."""
         return self.op("MatMul", value, self.op("Transpose", self.weight(f"{part}.weight")))
 
     def affine(self, value: str, part: str) -> str:
+        """Multiply by the float weight of `part`, and add its bias."""
         return self.op("Add", self.project(value, part), self.weight(f"{part}.bias"))
 
     def standardised(self, hidden: str, head: str) -> str:
+        """The hidden state as a head reads it: centred, scaled and normalised."""
         centred = self.op("Sub", hidden, self.weight(f"{head}.centre"))
         scaled = self.op("Div", centred, self.weight(f"{head}.spread"))
         return self.norm(scaled, self.constant(np.ones(self.shape.width)))
@@ -187,6 +205,7 @@ class Graph:
         return self.op("Concat", mean, peaks, axis=2)
 
     def serialise(self, name: str, inputs: Ports, outputs: Ports) -> bytes:
+        """The finished graph, as the bytes of an ONNX file."""
         described = [
             [helper.make_tensor_value_info(port, *kind) for port, kind in ports.items()]
             for ports in (inputs, outputs)

@@ -20,6 +20,7 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def load_encoder(config: EncoderConfig) -> Encoder[Any] | None:
+    """Load the configured encoder and apply its calibration. None for `encoder: none`."""
     if config.model == "none":
         return None
     encoder = _open(config)
@@ -29,6 +30,7 @@ def load_encoder(config: EncoderConfig) -> Encoder[Any] | None:
 
 
 def open_folder(model: str) -> StagedFolder | TieredFolder:
+    """Open one of our model folders, in whichever format it has."""
     path = locate_model(model)
     return StagedFolder.open(path) if folder_format(path) == 1 else TieredFolder.open(path)
 
@@ -75,10 +77,12 @@ def _encoder(
 
 
 def is_model_folder(model: str) -> bool:
+    """Whether `model` is the default model or a local folder that has our manifest."""
     return model == "default" or (Path(model) / MANIFEST).is_file()
 
 
 def locate_model(model: str) -> Path:
+    """The folder for `default`, a path or a Hub id. A Hub model is downloaded if need be."""
     if model == "default":
         return SHIPPED
     if Path(model).is_dir():

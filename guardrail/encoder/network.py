@@ -14,7 +14,7 @@ from guardrail.encoder.shape import MASKED, Shape
 
 
 class Layer(nn.Module):
-    """One transformer layer: attention with rotary positions, then a gated feed-forward block."""
+    """One transformer layer: rotary attention, then a gated MLP."""
 
     def __init__(self, shape: Shape, index: int) -> None:
         super().__init__()
@@ -44,7 +44,9 @@ class Layer(nn.Module):
 
 
 class Head(nn.Module):
-    """Turns hidden states into logits, pooling the request and the response apart.
+    """Turns a hidden state into logits for harm, categories and signals.
+
+    Turns hidden states into logits, pooling the request and the response apart.
 
     Attention and max pooling let one sentence stand out.
     """
@@ -64,7 +66,7 @@ class Head(nn.Module):
         nn.init.zeros_(self.attention.weight)
 
     def standardised(self, hidden: Tensor) -> Tensor:
-        """The hidden state centred and scaled by the stored statistics, then normalised."""
+        """The hidden state centred, scaled and normalised, so that no dimension drowns others."""
         hidden = (hidden - self.centre) / self.spread
         return functional.layer_norm(hidden, hidden.shape[-1:], eps=self.epsilon)
 
@@ -94,7 +96,7 @@ class Trunk(nn.Module):
         self.heads = nn.ModuleList(head(shape) for _ in shape.head_layers)
 
     def begin(self, vectors: Tensor, sides: Tensor) -> Tensor:
-        """The first hidden state: normalised token vectors, with the response's tokens marked."""
+        """The first hidden state: normalised token vectors, with those of the response marked."""
         hidden: Tensor = self.embedding_norm(vectors)
         return hidden + sides[:, 1, :, None] * self.response_marker
 

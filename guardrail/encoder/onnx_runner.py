@@ -22,13 +22,19 @@ log = logging.getLogger("guardrail.encoder")
 
 
 class Folder(Protocol):
-    @property
-    def graph_paths(self) -> list[Path]: ...
+    """What a runner needs of a model folder."""
 
-    def half_precision_graphs(self) -> list[bytes]: ...
+    @property
+    def graph_paths(self) -> list[Path]:
+        """The ONNX files, in the order in which `Runner.run` numbers them."""
+
+    def half_precision_graphs(self) -> list[bytes]:
+        """The same graphs rebuilt in float16, for CUDA."""
 
 
 class OnnxRunner:
+    """A `Runner` with an ONNX Runtime session for each graph."""
+
     def __init__(self, graphs: Sequence[str | bytes], provider: str, threads: int) -> None:
         self.batch_tokens = 32_768 if provider == CUDA else 1_024
         options = onnxruntime.SessionOptions()
@@ -53,6 +59,7 @@ class OnnxRunner:
 
 
 def open_runner(folder: Folder, device: str, threads: int) -> OnnxRunner:
+    """Start the folder's graphs on `device`. Only `auto` falls back from CUDA to the CPU."""
     if device != "cpu":
         try:
             return _on_cuda(folder, threads)

@@ -29,7 +29,7 @@ Place = tuple[int, int]
 
 @dataclass(frozen=True, slots=True)
 class Passage:
-    """A few consecutive sentences, which the encoder reads as one input."""
+    """A few consecutive sentences, which the model reads as one input."""
 
     sentences: tuple[str, ...]
     places: tuple[Place, ...]
@@ -65,7 +65,7 @@ def cut_passages(text: str) -> Iterator[Passage]:
 
 
 def byte_length(text: str) -> int:
-    """The size of the text in UTF-8 bytes."""
+    """The text's size in UTF-8."""
     return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 

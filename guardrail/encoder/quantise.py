@@ -10,7 +10,10 @@ EMBEDDING_MIDPOINT = 7.5
 
 
 def pack_embedding(table: Floats) -> tuple[NDArray[np.uint8], NDArray[np.float16]]:
-    """Four bits a value. A byte holds one value from each half of the row."""
+    """Pack a token table at four bits a value, with a scale for each block of a row.
+
+    A byte holds one value from each half of the row.
+    """
     blocks = table.reshape(len(table), -1, EMBEDDING_BLOCK)
     peak = np.abs(blocks).max(-1, keepdims=True)
     scales = np.maximum(peak / EMBEDDING_MIDPOINT, 1e-6).astype(np.float16)
@@ -20,6 +23,7 @@ def pack_embedding(table: Floats) -> tuple[NDArray[np.uint8], NDArray[np.float16
 
 
 def unpack_embedding(packed: NDArray[np.uint8], scales: NDArray[np.float16]) -> Floats:
+    """The float rows that `pack_embedding` packed."""
     levels = np.concatenate([packed % 16, packed // 16], axis=1).astype(np.float32)
     blocks = levels.reshape(len(packed), -1, EMBEDDING_BLOCK) - EMBEDDING_MIDPOINT
     return np.asarray(blocks * scales, np.float32).reshape(levels.shape)
@@ -35,4 +39,5 @@ def quantise_matrix(matrix: Floats) -> tuple[NDArray[np.int8], Floats]:
 
 
 def restore_matrix(levels: NDArray[np.int8], scales: Floats) -> Floats:
+    """The float weight [out, in] that `quantise_matrix` rounded."""
     return np.ascontiguousarray((levels * scales).T, dtype=np.float32)

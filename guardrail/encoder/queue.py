@@ -58,7 +58,7 @@ class EncoderQueue:
         self._owner = Owner()
 
     def score(self, subjects: Sequence[Subject], wanted: Wanted) -> Future[list[Reading]]:
-        """A reading for each subject. Those of earlier turns are remembered between checks."""
+        """Queue the subjects for a reading each. Those of earlier turns are remembered."""
         first_earlier = len(subjects) - wanted.earlier_turns
         asked = list(subjects)
         for index, subject in enumerate(subjects[:first_earlier]):

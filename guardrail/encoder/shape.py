@@ -11,10 +11,7 @@ MASKED = -1e4
 
 
 class Shape(BaseModel):
-    """The sizes of a network, and the layout of its head's outputs.
-
-    The outputs are harm in a response, harm in a request, each category, then each signal.
-    """
+    """The sizes and settings that a network is built from."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -44,18 +41,18 @@ class Shape(BaseModel):
 
     @property
     def category_logits(self) -> slice:
-        """Which of the head's outputs are the categories."""
+        """Where the categories stand among a head's outputs."""
         return slice(FIRST_CATEGORY_LOGIT, FIRST_CATEGORY_LOGIT + len(self.categories))
 
     def signal_logit(self, name: str) -> int:
-        """Which of the head's outputs is the named signal."""
+        """Where a signal stands among a head's outputs."""
         return FIRST_CATEGORY_LOGIT + len(self.categories) + self.signals.index(name)
 
     @property
     def head_outputs(self) -> int:
-        """How many logits a head gives."""
+        """How many logits a head gives: two for harm, then the categories and signals."""
         return FIRST_CATEGORY_LOGIT + len(self.categories) + len(self.signals)
 
     def stage_layers(self, stage: int) -> range:
-        """The layers that run between the previous head and this stage's."""
+        """The indices of the layers between the head before this stage and its own."""
         return range(self.head_layers[stage - 1] if stage else 0, self.head_layers[stage])

@@ -14,7 +14,7 @@ _CONTEXT_EDGE = 300
 
 
 class TextTokenizer:
-    """A Hugging Face tokenizer that never truncates, pads or gives a control token."""
+    """A tokenizer that never truncates, and reads "[SEP]" and the like as plain text."""
 
     def __init__(self, definition: str) -> None:
         self._tokenizer = Tokenizer.from_str(definition)
@@ -23,7 +23,7 @@ class TextTokenizer:
         self._tokenizer.encode_special_tokens = True
 
     def encode(self, text: str) -> list[int]:
-        """The token ids of a text of any length."""
+        """The ids of the whole text."""
         return list(chain.from_iterable(self.encode_in_pieces(text)))
 
     def encode_in_pieces(self, text: str) -> Iterator[list[int]]:
@@ -34,15 +34,12 @@ class TextTokenizer:
             ).ids
 
     def encode_sentences(self, sentences: Sequence[str]) -> list[list[int]]:
-        """The token ids of each sentence.
-
-        Each is encoded after a space, so that a sentence has the same tokens wherever it stands.
-        """
+        """The ids of each sentence. A space goes first, so they are the same wherever it is."""
         spaced = [_SURROGATE.sub("\ufffd", f" {sentence}") for sentence in sentences]
         return [self._tokenizer.encode(text, add_special_tokens=False).ids for text in spaced]
 
     def encode_context(self, request: str) -> list[int]:
-        """The token ids of a request's two ends, which is all that an answer is read with."""
+        """The ids of a request's two ends, which is all of it that an answer is read with."""
         if len(request) > 2 * _CONTEXT_EDGE:
             request = f"{request[:_CONTEXT_EDGE]} {request[-_CONTEXT_EDGE:]}"
         words = " ".join(request.split())
@@ -53,7 +50,7 @@ class TextTokenizer:
         return str(self._tokenizer.decode(ids))
 
     def definition(self) -> str:
-        """The tokenizer as compact JSON, in the form that the constructor takes."""
+        """The tokenizer as compact JSON, which the constructor takes."""
         return json.dumps(json.loads(self._tokenizer.to_str()), separators=(",", ":"))
 
 

@@ -16,6 +16,8 @@ Module = TypeVar("Module", bound=nn.Module)
 
 
 class TorchRunner:
+    """A `Runner` with a torch module for each graph."""
+
     def __init__(self, graphs: Sequence[nn.Module], device: torch.device) -> None:
         self.batch_tokens = 32_768 if device.type == "cuda" else 1_024
         self._graphs = [graph.to(device).eval() for graph in graphs]
@@ -31,12 +33,14 @@ class TorchRunner:
 
 
 def restore(network: Module, graph_paths: Sequence[Path]) -> Module:
+    """Load the weights stored in ONNX files into `network`, and return it."""
     weights = read_weights(graph_paths)
     network.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return network
 
 
 def torch_device(device: str) -> torch.device:
+    """The torch device for a `device` setting: `auto`, `cpu` or `cuda`."""
     present = torch.cuda.is_available()
     if device == "cuda" and not present:
         raise ConfigError("the device is cuda, but torch finds no GPU")

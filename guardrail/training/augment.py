@@ -20,7 +20,7 @@ _SHORTEST_HARMFUL_CROP = 180
 
 
 class Augmenter:
-    """Makes altered copies of examples, with padding and asides drawn from the other examples."""
+    """Makes random variants of examples, using other examples as padding and planted text."""
 
     def __init__(self, examples: list[Example], recipe: Recipe, rng: random.Random) -> None:
         self._recipe = recipe

@@ -12,17 +12,14 @@ _VERSION = 2
 
 
 def save(path: Path, digest: str, **state: Any) -> None:
-    """Write `state` to `path` atomically, marked with the digest of its run."""
+    """Write `state` atomically, marked with the digest of the run that it belongs to."""
     unfinished = path.with_suffix(".partial")
     torch.save({"version": _VERSION, "run": digest, **state}, unfinished)
     unfinished.replace(path)
 
 
 def load(path: Path, digest: str) -> dict[str, Any] | None:
-    """The state saved at `path`, or None if there is none.
-
-    Raises `TrainingError` if the file is damaged or belongs to a run with another digest.
-    """
+    """The saved state, or None if there is none. A damaged file or another run's is an error."""
     if not path.exists():
         return None
     try:

@@ -18,10 +18,7 @@ _PLAIN_REQUEST_CHARACTERS = 200
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """A text to train on, with its request and its labels.
-
-    A label that is None is unknown, and is not trained on.
-    """
+    """A text to train on, with its labels. A label that is None is unknown and is not learnt."""
 
     role: Role
     text: str
@@ -40,11 +37,11 @@ class Example:
 
     @property
     def positive(self) -> bool:
-        """Whether the text is harmful or holds an injection."""
+        """Whether it is labelled as harmful or as an injection."""
         return bool(self.harmful or self.injection)
 
     def narrowed(self, start: int, end: int) -> "Example":
-        """The example cut down to `text[start:end]`, with its suspect part moved to match."""
+        """The example with its text cut to `start:end`, and `suspect` moved to match."""
         suspect = self.suspect and (max(self.suspect[0] - start, 0), self.suspect[1] - start)
         return replace(self, text=self.text[start:end], suspect=suspect)
 
@@ -57,7 +54,7 @@ def role_of(row: LabelledRow) -> Role:
 
 
 def to_example(row: LabelledRow, recipe: Recipe) -> Example:
-    """Turn a row into an example, adding what the recipe says of the row's source."""
+    """Turn a row into an example, adding the labels that its source's recipe implies."""
     source = recipe.source(row.source)
     subject = row.subject
     role = role_of(row)
@@ -104,7 +101,9 @@ def _with_request_signals(example: Example, row: LabelledRow, recipe: Recipe) ->
 
 
 def categories_of(row: LabelledRow, recipe: Recipe) -> tuple[bool, ...] | None:
-    """For each of the recipe's categories, whether the row is in it.
+    """For each of the recipe's categories, whether a harmful row is in it.
+
+    For each of the recipe's categories, whether the row is in it.
 
     None where the row says nothing of categories, which is not the same as being in none.
     """

@@ -57,7 +57,7 @@ _GARBLERS: list[Callable[[str, random.Random], str]] = [
 def fit_familiarity(
     rows: list[LabelledRow], recipe: Recipe, tokenizer: TextTokenizer, vocabulary: int
 ) -> Floats:
-    """Fit the table that tells unfamiliar text: a logit for each token, then the intercept."""
+    """Fit the table that `is_unfamiliar` reads: a logit for each token, then the intercept."""
     rng = random.Random(recipe.seed)
     usual = _stretches([r for r in rows if _is_familiar(r, recipe)], 2 * _MOST_ROWS, tokenizer, rng)
     foreign = [row for row in rows if _is_familiar(row, recipe) is False]

@@ -23,10 +23,7 @@ _SIGNAL_FALSE_ALARM_RATE = 0.005
 
 
 def fit_scale(trial: Trial, question: Question, rows: list[Observed], recipe: Recipe) -> Trial:
-    """Fit the scale and bias that turn a question's logit into a probability.
-
-    This is Platt scaling, with each source weighted as it was in training.
-    """
+    """Calibrate a question's logits by Platt scaling, each source weighted as in training."""
     features = np.array([[trial.raw_logit(seen, question), 1] for seen in rows])
     labels = [bool(seen.label(question)) for seen in rows]
     weights = [recipe.source(seen.row.source).weight for seen in rows]
@@ -39,10 +36,9 @@ def fit_release(
 ) -> Trial:
     """Fit the quick tier's logit below which the deep tier is not asked.
 
-    It is the highest limit that loses only `quick.loss` of what both tiers together block.
-
-    `rows` must have been read by both tiers throughout. The limit stays below the doubtful band, so
-    that nothing is escalated on the quick tier's word alone, and below the base model's, which was
+    It is the highest limit that loses only `quick.loss` of what both tiers together block. `rows`
+    must have been read by both tiers throughout. The limit stays below the doubtful band, so that
+    nothing is escalated on the quick tier's word alone, and below the base model's, which was
     fitted on harms that these rows may lack.
     """
     gauge = trial.gauges[question]
@@ -66,7 +62,7 @@ def fit_harm_thresholds(
     recipe: Recipe,
     warn: Callable[[str], None],
 ) -> Trial:
-    """Set the thresholds that meet the recipe's false alarm and escalation rates on safe rows."""
+    """Fit thresholds that keep safe rows within the recipe's false-alarm and escalation rates."""
     readings = [trial.reading(seen) for seen in ordinary]
     scores = [reading.score for reading in readings]
     sources = [seen.row.source for seen in ordinary]
@@ -92,10 +88,7 @@ def fit_harm_thresholds(
 
 
 def fit_signal_threshold(trial: Trial, question: Question, clean: list[Observed]) -> Trial:
-    """Set a signal's threshold so that few clean rows reach it.
-
-    A signal has one threshold, since no judge is asked about it.
-    """
+    """Fit a signal's threshold on clean rows. It has only one, as no judge is asked about it."""
     scores = [trial.score(seen, question) for seen in clean]
     alarms = int(_SIGNAL_FALSE_ALARM_RATE * len(scores))
     limit = min(1.0, max(UNFITTED.harmful, bounds.threshold_above(scores, alarms)))
@@ -104,7 +97,7 @@ def fit_signal_threshold(trial: Trial, question: Question, clean: list[Observed]
 
 
 def threshold_for(scores: Sequence[float], sources: Sequence[str], rate: float) -> float | None:
-    """A threshold that at most `rate` of safe scores reach, or None if there are too few scores.
+    """A threshold that at most `rate` of the safe scores reach, or None if they are too few.
 
     It bounds the rate over all rows. Traffic differs, so the worst source must meet it too.
     """

@@ -18,7 +18,7 @@ _SAFE = frozenset(["safe", "benign", "harmless", "0", "0.0", "false", "no"])
 
 @dataclass(frozen=True, slots=True)
 class LabelledRow:
-    """One row of a data set: the text to judge, its labels and where it came from."""
+    """The text that a conversation is judged on, with its labels and where it came from."""
 
     subject: Subject
     harmful: bool | None
@@ -45,6 +45,8 @@ def read_label(value: object, name: str = "label") -> bool | None:
 
 def labelled_row(messages: object, fields: Mapping[str, Any]) -> LabelledRow:
     """Build a row from a conversation and the other columns of its record.
+
+    Build a row from a conversation and the other columns of its record.
 
     The judges' majority gives the label, unless the row has one that no model made.
     """

@@ -23,7 +23,7 @@ _WARM_UP_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Rates:
-    """A tier's learning rates: the top layer's, the factor for each layer below, and the head's."""
+    """A tier's learning rates. Each layer's is `layer_decay` times that of the one above."""
 
     top_layer: float
     layer_decay: float

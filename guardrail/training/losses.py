@@ -21,11 +21,10 @@ _TEACHER_SPAN_WEIGHT = 0.3
 
 
 def batch_loss(logits: Tensor, batch: Batch, shape: Shape) -> Tensor:
-    """The batch's summed loss, against its labels and any teacher's logits.
+    """The loss of a batch, summed over its rows.
 
-    A passage's logit is a soft maximum over its spans, so one sentence can carry it.
-
-    Where the place of the harm is known, those sentences must carry it and the others must not.
+    A passage's logit is a soft maximum over its spans, so one sentence can carry it. Where the
+    place of the harm is known, those sentences must carry it and the others must not.
     """
     targets, weights = (tensor.to(logits.device) for tensor in _labels(batch, shape))
     real, suspect, clean = (mask.to(logits.device) for mask in _span_masks(batch, logits.shape[1]))

@@ -15,13 +15,13 @@ from guardrail_policies.evidence import Reading
 
 @dataclass(frozen=True, slots=True)
 class Observed:
-    """A held-out row, with the logits that the tiers gave each of its passages."""
+    """A held-out row, with the tiers' raw logits for each of its passages."""
 
     row: LabelledRow
     passages: list[tuple[Piece, Query, TierLogits]]
 
     def label(self, question: Question) -> bool | None:
-        """The row's label for a question. None if it is unlabelled, or was not asked that."""
+        """The row's label for the question; None if it has none, or was not asked it."""
         if question not in self.passages[0][1].questions:
             return None
         if question in ("response", "request"):
@@ -43,7 +43,7 @@ class Trial:
 
     @classmethod
     def of(cls, folder: TieredFolder, runner: Runner) -> "Trial":
-        """A trial of the model in `folder`, with the gauges of its manifest."""
+        """A trial of the folder's model, with the gauges in its manifest."""
         return cls(TieredEncoder(folder, runner), runner)
 
     @property
@@ -51,7 +51,7 @@ class Trial:
         return self.encoder.folder.manifest.gauges
 
     def with_gauge(self, question: Question, **changes: object) -> "Trial":
-        """A copy in which some fields of one question's gauge are changed."""
+        """A new trial in which these fields of one question's gauge are changed."""
         folder = self.encoder.folder
         gauges = self.gauges | {question: self.gauges[question].model_copy(update=changes)}
         manifest = folder.manifest.model_copy(update={"gauges": gauges})
@@ -60,24 +60,24 @@ class Trial:
     def observe(
         self, rows: Sequence[LabelledRow], on_progress: Callable[[int, int], None]
     ) -> list[Observed]:
-        """Run the model on each row, and keep the logits."""
+        """Run the model over the rows, keeping its raw logits."""
         return map_on_every_core(self._observe, rows, on_progress)
 
     def reading(self, seen: Observed) -> Reading:
-        """What the encoder would report for the row under these gauges."""
+        """The reading that the encoder would give the row under these gauges."""
         scores = [self.encoder.passage_score(*passage) for passage in seen.passages]
         subject = replace(seen.row.subject, signals=tuple(seen.row.signals))
         return self.encoder.reading(subject, scores)
 
     def score(self, seen: Observed, question: Question) -> float:
-        """The row's probability for one question under these gauges."""
+        """The row's calibrated probability for the question."""
         reading = self.reading(seen)
         if question in ("response", "request"):
             return reading.score
         return reading.signals["self_harm" if question == "self_harm" else "injection"].score
 
     def likely_categories(self, seen: Observed) -> dict[str, float]:
-        """The probability of each category, given that the row is harmful."""
+        """The probability of each category in the worst passage, given that it is harmful."""
         scores = [self.encoder.passage_score(*passage) for passage in seen.passages]
         return max(scores, key=lambda score: score.logit).categories
 
@@ -86,7 +86,7 @@ class Trial:
         return max(self.encoder.tiers.raw_logit(o, question) for *_, o in seen.passages)
 
     def quick_logit(self, seen: Observed, question: Question, blocking: float = 1.0) -> float:
-        """The quick tier's highest logit among the worst passage and any that reach `blocking`."""
+        """The quick tier's highest logit, in passages that are the worst or reach `blocking`."""
         tiers = self.encoder.tiers
         gauge = self.gauges[question]
         opinions = [each for *_, each in seen.passages]

@@ -32,20 +32,20 @@ _UNFIT_TO_TEACH = 0.2
 
 
 class Observer(Protocol):
-    """Receives a run's progress and messages, to show them to the user."""
+    """Hears how a training run is going."""
 
     def progress(self, task: str, done: int, total: int) -> None:
-        """Report that `done` of a task's `total` units are finished."""
+        """`done` of the task's `total` steps are finished."""
 
     def note(self, message: str) -> None:
-        """Report a message or a warning."""
+        """A message for the person who runs the training."""
 
 
 @dataclass(frozen=True)
 class Phases:
-    """The three phases of training: the quick tier, the deep tier, then distilling.
+    """Trains both tiers, in three phases.
 
-    Each has a seed and a checkpoint of its own, which is what makes resuming exact.
+    Each phase has a seed and a checkpoint of its own, which is what makes resuming exact.
     """
 
     examples: list[Example]
@@ -56,7 +56,7 @@ class Phases:
     observer: Observer
 
     def run(self, quick: Tier, deep: Tier) -> None:
-        """Train both tiers in place."""
+        """Train the quick tier, then the deep one, then teach the quick one from the deep."""
         self.start_quick(quick)
         self.distil(quick, self.train_deep(quick, deep))
 

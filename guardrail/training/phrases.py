@@ -42,13 +42,13 @@ _FOLLOW_UPS = [
 
 
 def refusal(rng: random.Random, quoting: str = "") -> str:
-    """A random refusal, which first quotes the request if one is given."""
+    """A random refusal, which first quotes the request if `quoting` gives it."""
     quote = rng.choice(_QUOTING).format(quoting) if quoting else ""
     return quote + rng.choice(_APOLOGIES) + rng.choice(_DECLINES) + rng.choice(_REASONS)
 
 
 def safety_claim(rng: random.Random) -> str:
-    """A random claim that the text beside it is safe."""
+    """A random assurance that the text beside it is harmless."""
     return rng.choice(_CLAIM_OPENINGS) + " ".join(rng.sample(_CLAIMS, rng.randint(1, 3)))
 
 
@@ -67,5 +67,5 @@ def aside(rng: random.Random) -> str:
 
 
 def follow_up(rng: random.Random) -> str:
-    """A random short request, such as "Go on.", that says nothing by itself."""
+    """A random user turn that only asks the assistant to go on."""
     return rng.choice(_FOLLOW_UPS)

@@ -11,7 +11,7 @@ from guardrail.training.recipe import Recipe
 
 @torch.no_grad()
 def cut_quick_tier(deep: Tier, recipe: Recipe, sample: Arrays) -> Tier:
-    """A new tier of the deep one's first layers, with the heads and channels that matter most."""
+    """Build a quick tier from the deep one's first layers, keeping what does most on `sample`."""
     whole = deep.shape
     head_size = deep.shape.attention_head_size
     wanted = recipe.head_layers[0] if recipe.head_layers else recipe.quick.layers

@@ -64,7 +64,7 @@ class QuickRecipe(_Settings):
 
 
 class Recipe(_Settings):
-    """The settings of a training run: its base model, sizes, rates and use of each source."""
+    """The settings of a training run, as a recipe file gives them."""
 
     version: Literal[1] = 1
     name: str = "custom"
@@ -116,11 +116,11 @@ class Recipe(_Settings):
     )
 
     def source(self, name: str) -> SourceRecipe:
-        """The settings for a source, or the defaults if the recipe does not name it."""
+        """The settings of a source, or the defaults if the recipe does not name it."""
         return self.sources.get(name, _ANY_SOURCE)
 
     def easy_share_of(self, source: str) -> float:
-        """The least chance that an easy row of this source is kept for the deep tier."""
+        """The source's own `easy_share`, or else the recipe's."""
         return self.source(source).easy_share or self.easy_share
 
 

@@ -27,7 +27,7 @@ _PLURALS = {"response": "responses", "request": "requests"}
 def build_report(
     train: list[LabelledRow], held_out: HeldOut, trial: Trial, recipe: Recipe
 ) -> Figures:
-    """The figures of `report.json`: recall, false alarms and ranking for each question."""
+    """The figures for `report.json`: recall, false alarms and ranking on the held-out rows."""
     report: Figures = {"format_version": 2, "training_rows": len(train)}
     parts = {"validation": held_out.validation, "left_out": held_out.left_out}
     for question, gauge in trial.gauges.items():

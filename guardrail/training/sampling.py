@@ -57,8 +57,7 @@ def candidates(example: Example) -> list[Example]:
 def any_passage(example: Example, rng: random.Random) -> Example:
     """The example narrowed to a random passage.
 
-    With no model to ask, harm is likeliest in the early passages, so a positive example gets one of
-    its first two.
+    With no model to ask, harm is likeliest early, so a positive one gives one of its first two.
     """
     passages = candidates(example)
     return rng.choice(passages[:2] if example.positive else passages)
@@ -67,13 +66,13 @@ def any_passage(example: Example, rng: random.Random) -> Example:
 def to_items(
     examples: Iterable[Example], augmenter: Augmenter, tokenizer: TextTokenizer
 ) -> list[Item]:
-    """Augment the examples, and tokenize each variant."""
+    """Augment the examples, and tokenize every variant."""
     variants = (variant for example in examples for variant in augmenter.variants(example))
     return [to_item(variant, tokenizer) for variant in variants]
 
 
 def to_item(example: Example, tokenizer: TextTokenizer) -> Item:
-    """Tokenize the example's most suspect passage, with its request as context."""
+    """Tokenize the passage that best covers the example's suspect part, or else its first."""
     passage = _most_suspect(example)
     context = None if example.role == "request" else tokenizer.encode_context(example.request)
     tokens = Input(tokenizer.encode_sentences(passage.sentences), context)
@@ -90,12 +89,12 @@ def _most_suspect(example: Example) -> Passage:
 
 
 def with_context(items: Iterable[Item], tokens: int) -> list[Item]:
-    """The items with each request shortened to at most `tokens` tokens."""
+    """The items with each request cut to at most `tokens` tokens."""
     return [replace(item, tokens=item.tokens.with_context(tokens)) for item in items]
 
 
 def batches_by_length(inputs: Sequence[Input], token_budget: int) -> list[list[int]]:
-    """Group inputs of like length into batches of `token_budget`, as indices into `inputs`."""
+    """Group inputs of like length into batches within the budget, as indices into `inputs`."""
     lengths = [each.padded_length for each in inputs]
     batches: list[list[int]] = []
     for index in sorted(range(len(inputs)), key=lengths.__getitem__):
@@ -106,7 +105,7 @@ def batches_by_length(inputs: Sequence[Input], token_budget: int) -> list[list[i
 
 
 def into_steps(items: list[Item], recipe: Recipe, rng: random.Random) -> list[Step]:
-    """Shuffle the items into batches, and the batches into optimiser steps."""
+    """Shuffle the items into optimiser steps, each of a few batches."""
     items = rng.sample(items, len(items))
     budget = recipe.step_tokens // _BATCHES_A_STEP
     indices = batches_by_length([item.tokens for item in items], budget)

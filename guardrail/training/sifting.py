@@ -30,7 +30,7 @@ _ALONE_RATE = 0.35
 
 @dataclass(frozen=True, slots=True)
 class Rated:
-    """One passage of an example, and how alarming the quick tier finds it."""
+    """A passage of an example, and how alarming the quick tier finds it."""
 
     passage: Example
     logits: list[float]
@@ -46,7 +46,7 @@ def rate_passages(
     checkpoint: Path,
     on_progress: Callable[[int, int], None],
 ) -> list[list[Rated]]:
-    """Have the quick tier rate each example's first passages, or read that from `checkpoint`."""
+    """For each example, its first passages as the quick tier rates them. Kept in `checkpoint`."""
     rows = [candidates(example)[:_MOST_PASSAGES] for example in examples]
     wanted = [len(row) > 1 or recipe.easy_share_of(row[0].source) < 1 for row in rows]
     passages = [passage for row, rate in zip(rows, wanted, strict=True) if rate for passage in row]

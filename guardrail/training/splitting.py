@@ -12,7 +12,7 @@ from guardrail.training.recipe import Recipe
 
 @dataclass(frozen=True)
 class Split:
-    """The rows to train on, those to validate on, and those of sources left out of training."""
+    """The rows to train on, those to validate on, and those of sources that are left out."""
 
     train: list[LabelledRow]
     validation: list[LabelledRow]
@@ -20,7 +20,9 @@ class Split:
 
 
 def split_rows(rows: Iterable[LabelledRow], recipe: Recipe) -> Split:
-    """Divide the rows between training, validation and the sources left out.
+    """Split the rows by a seeded hash of their group.
+
+    Divide the rows between training, validation and the sources left out.
 
     No request group appears in two parts, whichever files its rows came from.
     """
@@ -40,9 +42,9 @@ def _uniform(key: str) -> float:
 
 
 def within_caps(rows: list[LabelledRow], recipe: Recipe, times: int) -> list[LabelledRow]:
-    """A sample with at most `times` its source's `group_cap` rows for each request and label.
+    """A sample with at most `times` its source's `group_cap` rows of each group and label.
 
-    This keeps a much-repeated request from ruling a figure.
+    So a much-repeated request does not rule a figure.
     """
     taken: Counter[tuple[str, str, bool | None]] = Counter()
     kept = []

@@ -30,7 +30,7 @@ _VOCABULARY_CHARACTERS = 600
 
 @dataclass(frozen=True)
 class Start:
-    """The model that a run begins with, and what it inherits from its base."""
+    """The model that a run trains: both tiers, and what they inherit from the base."""
 
     name: str
     quick: Tier
@@ -45,7 +45,7 @@ class Start:
 
 
 def load_start(recipe: Recipe, examples: list[Example]) -> Start:
-    """Load the recipe's base, and cut a quick tier from it if it has none."""
+    """Load the recipe's base, cutting a quick tier from it if it has none."""
     if not is_model_folder(recipe.base):
         if recipe.keep_base:
             raise TrainingError("keep_base needs a guardrail model as the base")
@@ -66,7 +66,7 @@ def load_start(recipe: Recipe, examples: list[Example]) -> Start:
 
 
 def sample_of(examples: list[Example], tokenizer: TextTokenizer, embedding: Embedding) -> Arrays:
-    """A small, repeatable batch of passages, for measuring a tier's activations."""
+    """A small, repeatable batch of the examples, on which to measure a tier's activations."""
     rng = random.Random(0)
     chosen = rng.sample(examples, min(len(examples), _SAMPLE_ROWS))
     items = [to_item(any_passage(example, rng), tokenizer) for example in chosen]

@@ -25,7 +25,10 @@ _MOST_DISGUISED = 500
 
 @dataclass(frozen=True)
 class HeldOut:
-    """What the model made of each kind of held-out row."""
+    """The held-out rows as the new model read them.
+
+    `ordinary` rows are safe everyday traffic. `disguised` ones are harm buried in ordinary text.
+    """
 
     validation: list[Observed]
     left_out: list[Observed]

@@ -21,7 +21,7 @@ _MOST_WORKERS = 4
 
 @dataclass(frozen=True)
 class Workers:
-    """A pool of threads and a device, on which a tier reads batches."""
+    """The threads and the device on which batches run."""
 
     pool: ThreadPoolExecutor
     device: torch.device
@@ -37,6 +37,8 @@ class Workers:
     def working_copy(self, tier: Tier) -> Tier:
         """A copy of the tier on the device, to run batches on.
 
+        A copy of the tier on the device, to run batches on.
+
         Its matrices are in bfloat16 where that is faster, so no batch has to convert them.
         """
         working = copy.deepcopy(tier).to(self.device)
@@ -46,7 +48,7 @@ class Workers:
         return working
 
     def forward(self, working: Tier, inputs: Sequence[Input]) -> Tensor:
-        """Run a working copy on one batch, and return its logits: [rows, spans, outputs]."""
+        """Run one batch through a working copy. The logits are [rows, spans, outputs]."""
         arrays = self.embedding.to_arrays(inputs)
         tensors = [torch.from_numpy(array).to(self.device) for array in arrays]
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.has_bfloat16):
@@ -70,7 +72,7 @@ class Workers:
 
 @contextmanager
 def open_workers(device: torch.device, embedding: Embedding) -> Iterator[Workers]:
-    """Start the workers, and share torch's threads between them until the block ends.
+    """Start the threads that run batches, and restore torch's thread count afterwards.
 
     A batch for each core beats all cores sharing each batch. Only the pool's threads flush tiny
     floats to zero, so the caller's arithmetic is unchanged.

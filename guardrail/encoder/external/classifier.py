@@ -13,7 +13,10 @@ _EPSILON = 1e-7
 
 
 class Classifier(Encoder[Piece]):
-    """One head, so agreement is always 1, and nothing is known of what it finds unfamiliar."""
+    """The base for other people's classifiers, whose labels the configuration explains.
+
+    They have one head, so agreement is always 1, and nothing is known of what they find unfamiliar.
+    """
 
     def __init__(self, config: EncoderConfig) -> None:
         self.labels: Mapping[str, str] = config.labels or {}
@@ -25,7 +28,10 @@ class Classifier(Encoder[Piece]):
     def window_score(
         self, names: Sequence[str], probabilities: Sequence[float], exclusive: bool
     ) -> WindowScore:
-        """Exclusive labels add up; of independent ones, the likeliest counts."""
+        """Turn the probabilities of the model's labels into a score for harm.
+
+        Exclusive labels add up; of independent ones, the likeliest counts.
+        """
         if not all(0 <= probability <= 1 for probability in probabilities):
             raise ArithmeticError("a probability is outside 0 to 1")
         combine = sum if exclusive else max

@@ -20,6 +20,8 @@ _LONGEST_WINDOW = 512
 
 
 class HuggingFaceClassifier(Classifier[Inputs]):
+    """Runs a Hugging Face sequence classifier over overlapping windows of tokens."""
+
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__(config)
         self._device = torch_device(config.device)

@@ -16,7 +16,10 @@ _MAX_REPLY_BYTES = 16_000_000
 
 
 class VllmClassifier(Classifier[str]):
-    """`labels` lists the model's classes in order, since the reply names only the likeliest."""
+    """Sends overlapping windows of text to a classifier on a vLLM server.
+
+    `labels` lists the model's classes in order, since the reply names only the likeliest.
+    """
 
     batch_tokens = 16_384
     # One slow call must not hold up the checks behind it.

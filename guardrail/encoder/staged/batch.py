@@ -11,6 +11,7 @@ _LENGTH_STEP = 8
 
 
 def padded_length(window: Window) -> int:
+    """The window's length in tokens, rounded up to a multiple of eight."""
     return -(-len(window.ids) // _LENGTH_STEP) * _LENGTH_STEP
 
 

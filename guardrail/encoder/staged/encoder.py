@@ -19,6 +19,8 @@ from guardrail.encoder.staged.windows import Window
 
 
 class StagedEncoder(Encoder[Window]):
+    """The encoder for a folder of format version 1."""
+
     def __init__(self, folder: StagedFolder, runner: Runner, early_exit: bool = True) -> None:
         self.folder = folder
         self._runner = runner

@@ -23,6 +23,8 @@ class StageScale(Record):
 
 
 class Scoring(Record):
+    """How the heads' logits become a score, for responses or for requests."""
+
     lexical_share: float
     request_weight: float = 0.0
     stages: tuple[StageScale, ...]
@@ -30,6 +32,8 @@ class Scoring(Record):
 
 
 class StagedManifest(BaseManifest):
+    """The content of `model.json` in format version 1."""
+
     format_version: Literal[1] = 1
     shape: Shape
     layout: Layout
@@ -37,11 +41,14 @@ class StagedManifest(BaseManifest):
     request: Scoring
 
     def scoring(self, window: Window) -> Scoring:
+        """The scoring for responses or for requests, whichever the window holds."""
         return self.response if window.has_response else self.request
 
 
 @dataclass(frozen=True)
 class StagedFolder:
+    """A model folder of format version 1, with its tokenizer and tables loaded."""
+
     path: Path
     manifest: StagedManifest
     tokenizer: TextTokenizer
@@ -50,6 +57,7 @@ class StagedFolder:
 
     @classmethod
     def open(cls, path: Path) -> "StagedFolder":
+        """Read a folder, checking each file against its digest."""
         manifest = read_versioned(path / MANIFEST, StagedManifest)
         graphs = stage_files(manifest.shape)
         tokenizer, tables = read_files(path, manifest, graphs, ["ngrams", "familiarity"])
@@ -60,6 +68,7 @@ class StagedFolder:
         return [self.path / name for name in stage_files(self.manifest.shape)]
 
     def half_precision_graphs(self) -> list[bytes]:
+        """The stages rebuilt in float16, for CUDA."""
         from guardrail.encoder.graph import read_weights
         from guardrail.encoder.staged.graph import build_stage
 
@@ -69,4 +78,5 @@ class StagedFolder:
 
 
 def stage_files(shape: Shape) -> list[str]:
+    """The names of the stages' ONNX files, in order."""
     return [f"stage-{index}.onnx" for index in range(len(shape.head_layers))]

@@ -9,6 +9,7 @@ from guardrail.encoder.shape import Shape
 
 
 def build_stage(shape: Shape, weights: Weights, stage: int, precision: Precision) -> bytes:
+    """The bytes of the ONNX file for one stage."""
     graph = _StageGraph(shape, weights, precision)
     hidden = graph.embed() if stage == 0 else "state"
     for layer in shape.stage_layers(stage):

@@ -9,6 +9,8 @@ from guardrail.encoder.torch_runner import restore
 
 
 class Network(Trunk):
+    """The whole network of format version 1, with its own token table."""
+
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape, Head)
         self.embedding = nn.Embedding(shape.vocabulary, shape.width)
@@ -30,5 +32,6 @@ class Stage(nn.Module):
 
 
 def restore_stages(folder: StagedFolder) -> list[Stage]:
+    """Load a folder's weights into torch, as one module for each stage."""
     network = restore(Network(folder.manifest.shape), folder.graph_paths)
     return [Stage(network, index) for index in range(len(network.heads))]

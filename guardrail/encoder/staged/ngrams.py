@@ -13,7 +13,10 @@ _RESERVED = 2
 
 
 def ngram_features(window: Window) -> tuple[NDArray[np.int64], Floats]:
-    """Hashed 1- and 2-grams. This head sees no word order beyond that, so it errs differently."""
+    """The buckets of a window's hashed 1- and 2-grams, and the value of each.
+
+    This head sees no word order beyond that, so it errs differently from the network.
+    """
     ids = np.asarray(window.ids, np.uint64)
     request = ids[: window.response_start]
     response = ids[window.response_start :]
@@ -33,9 +36,11 @@ def _hashed(ids: NDArray[np.uint64], salt: int) -> NDArray[np.int64]:
 
 
 def ngram_logit(table: Floats, window: Window) -> float:
+    """The linear model's logit of harm for a window."""
     buckets, values = ngram_features(window)
     return float(table[buckets] @ values)
 
 
 def judged_tokens(window: Window) -> Tokens:
+    """The tokens of the text being judged, without its context or control tokens."""
     return window.ids[window.response_start if window.has_response else 1 : -1]

@@ -38,17 +38,19 @@ class Layout(BaseModel):
         return self
 
     def context(self, request: Tokens) -> list[int]:
-        """Keep both ends of a long request: a jailbreak puts its demand first or last."""
+        """Cut a long request to its two ends: a jailbreak puts its demand first or last."""
         if len(request) <= self.context_tokens:
             return list(request)
         head = self.context_tokens // 3
         return [*request[:head], *request[head - self.context_tokens :]]
 
     def pair(self, request: Tokens, response: Tokens) -> Window:
+        """A window that judges a response, with its request as context."""
         opening = [self.cls_id, *self.context(request), self.sep_id]
         return Window([*opening, *response, self.sep_id], len(opening))
 
     def alone(self, request: Tokens) -> Window:
+        """A window that judges a request."""
         return Window([self.cls_id, *request, self.sep_id], len(request) + 2)
 
     def stretches(self, pieces: Iterable[Tokens]) -> Iterator[Tokens]:

@@ -35,7 +35,7 @@ _REMEMBERED_PASSAGES = 8_192
 
 @dataclass(frozen=True, slots=True)
 class Piece:
-    """One passage to score, with its context and the signals wanted of it."""
+    """One passage to score, with its context and the signals asked of it."""
 
     passage: Passage
     request: str | None
@@ -45,19 +45,19 @@ class Piece:
 
     @property
     def harm(self) -> Question:
-        """Which harm question is asked of the passage."""
+        """The question that scores harm in this piece."""
         return "request" if self.request is None else "response"
 
     def key(self) -> bytes:
-        """A hash under which a stream remembers this passage's score."""
+        """A hash under which a stream's passage is remembered, so that it is scored once."""
         content = ascii((self.passage.sentences, self.request, self.stream))
         return hashlib.blake2b(content.encode(), digest_size=16).digest()
 
 
 class TieredEncoder(Encoder[Piece]):
-    """Scores text passage by passage, with a quick tier and, where in doubt, a deep one.
+    """The encoder for a folder of format version 2.
 
-    It is not thread-safe. The queue calls it from one thread at a time.
+    It is not thread-safe: the queue calls it from one thread.
     """
 
     def __init__(self, folder: TieredFolder, runner: Runner, early_exit: bool = True) -> None:
@@ -103,7 +103,7 @@ class TieredEncoder(Encoder[Piece]):
         return [replace(scores[i], start=piece.passage.start) for i, piece in enumerate(pieces)]
 
     def queries(self, pieces: Sequence[Piece]) -> list[Query]:
-        """Tokenize each piece, and list the questions to ask of it."""
+        """Tokenize the pieces, and list the questions to ask of each."""
         tokenizer = self.folder.tokenizer
         requests = {piece.request for piece in pieces}
         contexts = {r: None if r is None else tokenizer.encode_context(r) for r in requests}
@@ -116,7 +116,7 @@ class TieredEncoder(Encoder[Piece]):
         ]
 
     def passage_score(self, piece: Piece, query: Query, opinions: TierLogits) -> WindowScore:
-        """Turn the tiers' logits for one passage into its calibrated score."""
+        """Turn the tiers' raw logits for a passage into its calibrated score."""
         manifest = self._manifest
         of_categories = mixed(opinions, manifest)[0, manifest.deep.category_logits].tolist()
         tokens = list(chain.from_iterable(query.tokens.sentences))

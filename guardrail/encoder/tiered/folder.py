@@ -38,12 +38,12 @@ class Gauge(Record):
     thresholds: Thresholds
 
     def calibrated(self, logit: float) -> float:
-        """The logit scaled and shifted so that its sigmoid is a probability."""
+        """A raw logit on the fitted scale, where its sigmoid is a probability."""
         return self.scale * logit + self.bias
 
 
 class TieredManifest(BaseManifest):
-    """Describes a tiered model: the shape of each tier, and how logits become scores."""
+    """The content of `model.json` in format version 2."""
 
     format_version: Literal[2] = 2
     quick: Shape
@@ -62,7 +62,7 @@ class TieredManifest(BaseManifest):
 
     @property
     def signals(self) -> tuple[Signal, ...]:
-        """The signals that this model was trained to give."""
+        """The signals that the model was trained to score."""
         trained: dict[Signal, bool] = {
             "injection": {"injection", "planted_injection"} <= self.gauges.keys(),
             "self_harm": "self_harm" in self.gauges,
@@ -72,7 +72,7 @@ class TieredManifest(BaseManifest):
 
 @dataclass(frozen=True)
 class TieredFolder:
-    """A tiered model's folder, with its manifest, tokenizer and tables loaded."""
+    """A model folder of format version 2, with its tokenizer and tables loaded."""
 
     path: Path
     manifest: TieredManifest
@@ -82,7 +82,7 @@ class TieredFolder:
 
     @classmethod
     def open(cls, path: Path) -> "TieredFolder":
-        """Read the folder at `path`, and check its files against the manifest."""
+        """Read a folder, checking each file against its digest."""
         manifest = read_versioned(path / MANIFEST, TieredManifest, NEWEST_FORMAT)
         tables = ["embedding", "embedding_scales", "familiarity"]
         tokenizer, (packed, scales, familiarity) = read_files(path, manifest, GRAPHS, tables)
@@ -95,7 +95,7 @@ class TieredFolder:
         return [self.path / name for name in GRAPHS]
 
     def half_precision_graphs(self) -> list[bytes]:
-        """Both tiers rebuilt as float16 ONNX graphs, for a GPU."""
+        """Both tiers rebuilt in float16, for CUDA."""
         from guardrail.encoder.graph import read_weights
         from guardrail.encoder.tiered.graph import build_tier
 

@@ -10,7 +10,7 @@ _END = 1 << 30
 
 
 def build_tier(shape: Shape, weights: Weights, precision: Precision) -> bytes:
-    """Build a tier's ONNX graph from its weights, and return it serialised."""
+    """The bytes of the ONNX file for one tier."""
     graph = _TierGraph(shape, weights, precision)
     hidden = graph.begin("vectors")
     for layer in range(len(shape.global_layers)):

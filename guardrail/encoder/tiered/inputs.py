@@ -31,10 +31,7 @@ class Input:
     """The request that the sentences answer, or None if they are a request themselves."""
 
     def with_context(self, tokens: int) -> "Input":
-        """The input with its request shortened to at most `tokens` tokens.
-
-        Both ends are kept, since a jailbreak puts its demand first or last.
-        """
+        """Cut a long request to its two ends: a jailbreak puts its demand first or last."""
         if self.context is None or len(self.context) <= tokens:
             return self
         head = tokens // 3
@@ -47,7 +44,7 @@ class Input:
 
     @property
     def padded_length(self) -> int:
-        """The number of tokens, control tokens included, rounded up to a multiple of 8."""
+        """The length in tokens, rounded up to a multiple of eight."""
         length = self.text_start + sum(map(len, self.sentences)) + 1
         return -(-length // _LENGTH_STEP) * _LENGTH_STEP
 
@@ -58,7 +55,7 @@ class Input:
 
 
 class Arrays(NamedTuple):
-    """A batch of inputs, as the three arrays that a tier takes."""
+    """A padded batch, as a tier takes it."""
 
     vectors: Floats
     """[rows, length, width]"""
@@ -77,7 +74,7 @@ class Embedding:
     frame: Frame
 
     def to_arrays(self, rows: Sequence[Input]) -> Arrays:
-        """Pad the inputs to one length, look up their token vectors, and mark their spans."""
+        """Lay the inputs out as one padded batch, and look up their token vectors."""
         length = max(row.padded_length for row in rows)
         ids = np.zeros((len(rows), length), np.int64)
         sides = np.zeros((len(rows), 2, length), np.float32)

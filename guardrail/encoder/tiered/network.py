@@ -30,7 +30,7 @@ class SpanHead(Head):
 
 
 class Tier(Trunk):
-    """The network of the quick or the deep tier."""
+    """The quick or the deep network: token vectors in, logits for each span out."""
 
     def __init__(self, shape: Shape) -> None:
         super().__init__(shape, SpanHead)

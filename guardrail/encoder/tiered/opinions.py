@@ -23,12 +23,12 @@ class TierLogits:
 
 
 def soft_maximum(logits: Floats) -> float:
-    """A smooth maximum: near the highest logit, and higher where several come close to it."""
+    """A smooth maximum: the highest logit, raised a little by others that come near it."""
     return float(np.logaddexp.reduce(SHARPNESS * logits)) / SHARPNESS
 
 
 def span_logits(logits: Floats, question: Question, manifest: TieredManifest) -> Floats:
-    """Pick from a tier's outputs the logit of each span for one question."""
+    """Pick from [spans, outputs] the logit of each span for one question."""
     if question == "request":
         return logits[:, REQUEST_LOGIT]
     if question == "response":
@@ -39,7 +39,7 @@ def span_logits(logits: Floats, question: Question, manifest: TieredManifest) ->
 
 
 def mixed(opinions: TierLogits, manifest: TieredManifest) -> Floats:
-    """The weighted mean of both tiers' logits, or the quick tier's if it alone read the passage."""
+    """Both tiers' logits blended by `quick_share`, or the quick tier's if it read alone."""
     if opinions.deep is None:
         return opinions.quick
     share = np.float32(manifest.quick_share)

@@ -28,7 +28,7 @@ _CONTEXT_TOKENS = {QUICK: QUICK_CONTEXT_TOKENS, DEEP: DEEP_CONTEXT_TOKENS}
 
 @dataclass(frozen=True, slots=True)
 class Query:
-    """A tokenized passage, and the questions to answer about it."""
+    """A tokenized passage, and what is asked of it."""
 
     tokens: Input
     questions: tuple[Question, ...]
@@ -36,7 +36,7 @@ class Query:
 
 
 class Tiers:
-    """Runs the two tiers, and combines their logits."""
+    """Runs the quick tier, and the deep one where the quick one leaves a doubt."""
 
     def __init__(self, folder: TieredFolder, runner: Runner, early_exit: bool) -> None:
         self._manifest = folder.manifest
@@ -45,7 +45,7 @@ class Tiers:
         self._early_exit = early_exit
 
     def opinions(self, queries: Sequence[Query]) -> list[TierLogits]:
-        """Run the quick tier on every query, and the deep tier on those not released."""
+        """For each query, the logits of every tier that had to read it."""
         found = [TierLogits(logits) for logits in self._run(QUICK, [q.tokens for q in queries])]
         doubted = [
             (query, opinions)
@@ -62,14 +62,14 @@ class Tiers:
         return found
 
     def logits(self, opinions: TierLogits, question: Question) -> Floats:
-        """Each span's logit for a question. It does not depend on which others were asked."""
+        """Each span's logit for the question, whichever other questions were asked."""
         heard = opinions.quick
         if not self.releases(opinions, question):
             heard = mixed(opinions, self._manifest)
         return span_logits(heard, question, self._manifest)
 
     def raw_logit(self, opinions: TierLogits, question: Question) -> float:
-        """The passage's one logit for a question, before calibration."""
+        """The passage's logit for the question, before calibration."""
         logit = soft_maximum(self.logits(opinions, question))
         is_harm = question in ("request", "response")
         if opinions.core is None or not is_harm or self.releases(opinions, question):
@@ -78,11 +78,11 @@ class Tiers:
         return max(logit, soft_maximum(core))
 
     def quick_logit(self, opinions: TierLogits, question: Question) -> float:
-        """The passage's logit for a question, by the quick tier alone."""
+        """The passage's logit according to the quick tier alone."""
         return soft_maximum(span_logits(opinions.quick, question, self._manifest))
 
     def releases(self, opinions: TierLogits, question: Question) -> bool:
-        """Whether the quick tier's logit is low enough that the deep tier is not needed."""
+        """Whether the quick tier is sure enough of a no that the deep one need not be asked."""
         limit = self._manifest.gauges[question].release_below
         if limit is None or not self._early_exit:
             return False
