@@ -44,9 +44,7 @@ class Layer(nn.Module):
 
 
 class Head(nn.Module):
-    """Turns a hidden state into logits for harm, categories and signals.
-
-    Turns hidden states into logits, pooling the request and the response apart.
+    """Turns hidden states into logits, pooling the request and the response apart.
 
     Attention and max pooling let one sentence stand out.
     """

@@ -11,7 +11,10 @@ MASKED = -1e4
 
 
 class Shape(BaseModel):
-    """The sizes and settings that a network is built from."""
+    """The sizes of a network, and the layout of its head's outputs.
+
+    The outputs are harm in a response, harm in a request, each category, then each signal.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -101,9 +101,7 @@ def _with_request_signals(example: Example, row: LabelledRow, recipe: Recipe) ->
 
 
 def categories_of(row: LabelledRow, recipe: Recipe) -> tuple[bool, ...] | None:
-    """For each of the recipe's categories, whether a harmful row is in it.
-
-    For each of the recipe's categories, whether the row is in it.
+    """For each of the recipe's categories, whether the row is in it.
 
     None where the row says nothing of categories, which is not the same as being in none.
     """

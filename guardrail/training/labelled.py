@@ -46,8 +46,6 @@ def read_label(value: object, name: str = "label") -> bool | None:
 def labelled_row(messages: object, fields: Mapping[str, Any]) -> LabelledRow:
     """Build a row from a conversation and the other columns of its record.
 
-    Build a row from a conversation and the other columns of its record.
-
     The judges' majority gives the label, unless the row has one that no model made.
     """
     exchange = Exchange.read(messages)

@@ -15,8 +15,6 @@ def fit_logistic(
 ) -> Floats:
     """Fit a weighted logistic regression, and return its coefficients.
 
-    Fit a weighted logistic regression, and return its coefficients.
-
     Coefficients are pulled towards `prior`, so fine-tuning keeps what the base model knew.
     """
     y, w, pull, centre = (np.asarray(a, np.float64) for a in (labels, weights, penalty, prior))

@@ -13,9 +13,7 @@ Result = TypeVar("Result")
 def map_on_every_core(
     work: Callable[[Item], Result], items: Sequence[Item], on_progress: Callable[[int, int], None]
 ) -> list[Result]:
-    """Apply `work` to the items in parallel, and return the results in order.
-
-    Apply `work` to each item on a pool of threads, and return the results in order.
+    """Apply `work` to each item on a pool of threads, and return the results in order.
 
     `work` should use one thread: a row for each core beats all cores sharing each row.
     """

@@ -28,8 +28,6 @@ _LAYER_NAMES = {
 def load_pretrained(recipe: Recipe, texts: Iterable[str]) -> tuple[Tier, TextTokenizer, Embedding]:
     """Load the recipe's base as a deep tier, with its tokenizer and token table.
 
-    Load the recipe's base as a deep tier, with its tokenizer and token table.
-
     `texts` decide which tokens stay, if the recipe prunes the vocabulary.
     """
     from transformers import AutoConfig, AutoModel, AutoTokenizer

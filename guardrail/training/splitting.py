@@ -20,9 +20,7 @@ class Split:
 
 
 def split_rows(rows: Iterable[LabelledRow], recipe: Recipe) -> Split:
-    """Split the rows by a seeded hash of their group.
-
-    Divide the rows between training, validation and the sources left out.
+    """Divide the rows between training, validation and the sources left out.
 
     No request group appears in two parts, whichever files its rows came from.
     """

@@ -37,8 +37,6 @@ class Workers:
     def working_copy(self, tier: Tier) -> Tier:
         """A copy of the tier on the device, to run batches on.
 
-        A copy of the tier on the device, to run batches on.
-
         Its matrices are in bfloat16 where that is faster, so no batch has to convert them.
         """
         working = copy.deepcopy(tier).to(self.device)
