@@ -12,7 +12,7 @@ layer_decay: 0.95
 head_learning_rate: 1.0e-3
 step_tokens: 3072
 validation_share: 0.08
-held_out_rows: 130
+held_out_rows: 70
 quick_share: 0.25
 request_weight: 0.4
 length_discount: 0.2

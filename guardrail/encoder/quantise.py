@@ -24,9 +24,12 @@ def pack_embedding(table: Floats) -> tuple[NDArray[np.uint8], NDArray[np.float16
 
 def unpack_embedding(packed: NDArray[np.uint8], scales: NDArray[np.float16]) -> Floats:
     """The float rows that `pack_embedding` packed."""
-    levels = np.concatenate([packed % 16, packed // 16], axis=1).astype(np.float32)
-    blocks = levels.reshape(len(packed), -1, EMBEDDING_BLOCK) - EMBEDDING_MIDPOINT
-    return np.asarray(blocks * scales, np.float32).reshape(levels.shape)
+    values = np.concatenate([packed & 15, packed >> 4], axis=1).astype(np.float32)
+    # In place and in float32, since every passage of every check pays for this.
+    blocks = values.reshape(len(packed), -1, EMBEDDING_BLOCK)
+    blocks -= EMBEDDING_MIDPOINT
+    blocks *= scales.astype(np.float32)
+    return values
 
 
 def quantise_matrix(matrix: Floats) -> tuple[NDArray[np.int8], Floats]:

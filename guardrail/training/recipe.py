@@ -73,8 +73,9 @@ class Recipe(_Settings):
     head_layers: list[int] | None = Field(
         default=None, min_length=1, description="The first is the quick tier's depth."
     )
-    deep_share: float = Field(default=1.0, gt=0, le=1)
-    """The share of the sifted passages that the deep tier trains on, which sets a run's length."""
+    deep_share: float = Field(
+        default=1.0, gt=0, le=1, description="Share of the sifted passages that are trained on."
+    )
     frozen_layers: int = Field(default=0, ge=0, description="Of the deep tier, from the first.")
     vocabulary: int | None = Field(default=None, ge=1000, description="Prune to about this size.")
     quick: QuickRecipe = QuickRecipe()

@@ -21,6 +21,8 @@ from guardrail_policies.evidence import Signal
 
 _HARM: tuple[Question, ...] = ("response", "request")
 _MOST_DISGUISED = 500
+# A rate of a few in a thousand takes many rows, and these are cheap: most skip the deep tier.
+_ORDINARY_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ def _sample(rows: list[LabelledRow], recipe: Recipe, times: int = 1) -> list[Lab
 
 def _with_requests(rows: list[LabelledRow], recipe: Recipe) -> list[LabelledRow]:
     """Ordinary answers, and the requests that they answer."""
-    rows = _sample(rows, recipe, times=2)
+    rows = _sample(rows, recipe, times=_ORDINARY_FACTOR)
     requests = {
         row.subject.text if row.subject.is_request else row.subject.request: row for row in rows
     }
