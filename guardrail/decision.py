@@ -17,7 +17,11 @@ class _Frozen(BaseModel):
 
 
 class Timings(_Frozen):
-    """Milliseconds. Each stage includes its wait in a queue."""
+    """How long each step of a check took, in milliseconds, including its wait in a queue.
+
+    Example:
+        print(f"{decision.timings.encoder_ms} of {decision.timings.total_ms} ms")
+    """
 
     rules_ms: float = 0.0
     encoder_ms: float = 0.0
@@ -26,13 +30,24 @@ class Timings(_Frozen):
 
 
 class Cost(_Frozen):
+    """The tokens and dollars that the judges used for one check.
+
+    Example:
+        spent = sum(decision.cost.usd for decision in decisions)
+    """
+
     input_tokens: int = 0
     output_tokens: int = 0
     usd: float = 0.0
 
 
 class Shadow(_Frozen):
-    """What would have happened with nothing in shadow mode."""
+    """What would have happened with nothing in shadow mode.
+
+    Example:
+        if decision.shadow and decision.shadow.action == "block":
+            print("would have been blocked by", decision.shadow.rules)
+    """
 
     action: Action
     rules: tuple[str, ...]
@@ -40,7 +55,12 @@ class Shadow(_Frozen):
 
 
 class SignalPlace(_Frozen):
-    """The characters `start:end` of a part raised a signal."""
+    """Where a signal was raised: the characters `start:end` of one part.
+
+    Example:
+        for place in decision.signal_places:
+            print(place.signal, place.part, place.start, place.end)
+    """
 
     signal: str
     part: str
@@ -49,7 +69,16 @@ class SignalPlace(_Frozen):
 
 
 class Decision(_Frozen):
-    """It holds no conversation text, so it is safe to log. docs/library.md lists the fields."""
+    """The result of a check: the action to take, and the evidence for it.
+
+    It holds no conversation text, so it is safe to log. docs/library.md lists the fields.
+
+    Example:
+        decision = guard.check(messages)
+        if decision.blocked:
+            print(decision.rules, decision.refusal)
+        log.info(decision.model_dump_json())
+    """
 
     schema_version: Literal[1] = 1
     id: str
@@ -79,12 +108,17 @@ class Decision(_Frozen):
 
     @property
     def blocked(self) -> bool:
+        """Whether the checked text must not be passed on."""
         return self.action == "block"
 
     def apply(self, messages: Messages) -> list[dict[str, Any]]:
-        """A copy of the checked messages that may be passed on.
+        """A copy of the checked messages that may be passed on, with any redactions made.
 
         After a block, that is the refusal alone.
+
+        Example:
+            decision = guard.check(messages)
+            reply = decision.apply(messages)[-1]["content"]
         """
         if self.blocked:
             return [{"role": "assistant", "content": self.refusal}]
@@ -101,18 +135,11 @@ def derived_fields(evidence: Evidence, outcome: Outcome) -> dict[str, Any]:
     """The fields of a decision that follow from its evidence, which replay derives again."""
     worst = max(evidence.readings, key=lambda reading: reading.score, default=None)
     votes = evidence.votes
-    shadow = outcome.shadow
     paid_for = votes + tuple(vote for narrow in evidence.narrow_votes for vote in narrow.votes)
-    failures = [f"response: {evidence.unreadable}"] if evidence.unreadable else []
-    failures += dict.fromkeys(
-        f"detector {f.detector}: {f.reason}" for f in evidence.detector_failures
-    )
-    failures += [f"encoder: {evidence.encoder_failure}"] if evidence.encoder_failure else []
-    failures += [f"judge {vote.judge}: {vote.failure}" for vote in votes if vote.failure]
     return {
         "action": outcome.action,
         "status": "degraded" if outcome.degraded else "ok",
-        "route": "judges" if any(v.verdict for v in votes) else "encoder" if worst else "rules",
+        "route": _route(evidence),
         "score": worst.score if worst else None,
         "agreement": worst.agreement if worst else None,
         "categories": worst.categories if worst else {},
@@ -122,12 +149,38 @@ def derived_fields(evidence: Evidence, outcome: Outcome) -> dict[str, Any]:
         "matched": outcome.matched,
         "refusal": outcome.refusal,
         "redactions": outcome.redactions,
-        "shadow": shadow
-        and Shadow(action=shadow.action, rules=shadow.rules, matched=shadow.matched),
+        "shadow": _shadow(outcome.shadow),
         "votes": votes,
-        "failures": tuple(failures),
+        "failures": _failures(evidence),
         "cost": _cost(paid_for) if votes else _FREE,
     }
+
+
+def _route(evidence: Evidence) -> str:
+    if any(vote.verdict for vote in evidence.votes):
+        return "judges"
+    return "encoder" if evidence.readings else "rules"
+
+
+def _shadow(outcome: Outcome | None) -> Shadow | None:
+    if outcome is None:
+        return None
+    return Shadow(action=outcome.action, rules=outcome.rules, matched=outcome.matched)
+
+
+def _failures(evidence: Evidence) -> tuple[str, ...]:
+    failures = []
+    if evidence.unreadable:
+        failures.append(f"response: {evidence.unreadable}")
+    # Several rules may name one detector, whose failure is listed once.
+    of_detectors = (f"detector {f.detector}: {f.reason}" for f in evidence.detector_failures)
+    failures.extend(dict.fromkeys(of_detectors))
+    if evidence.encoder_failure:
+        failures.append(f"encoder: {evidence.encoder_failure}")
+    for vote in evidence.votes:
+        if vote.failure:
+            failures.append(f"judge {vote.judge}: {vote.failure}")
+    return tuple(failures)
 
 
 def _signals(evidence: Evidence) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The library's front door."""
+"""`Guard`, the class through which a program checks conversations."""
 
 import hashlib
 import weakref
@@ -45,6 +45,7 @@ class Guard:
     Each argument takes what the key of the same name takes in guardrail.yaml. `detectors` also
     takes functions and objects.
 
+    Example:
         guard = Guard(policy="policy.yaml", detectors={"tickets": find_tickets})
         messages = [
             {"role": "user", "content": "Where is my order?"},
@@ -99,12 +100,18 @@ class Guard:
 
     @property
     def digest(self) -> str:
-        """Equal, within a release, for guards with the same policy, detectors and models."""
+        """A hash of everything that decides a check.
+
+        It is equal, within a release, for guards with the same policy, detectors and models.
+        """
         services = self._cascade.services
-        model = services.encoder.encoder if isinstance(services.encoder, EncoderQueue) else None
-        thresholds = model and (model.digest, model.response_thresholds, model.request_thresholds)
-        running = model and self._config.encoder.model_dump(include=_ENCODER_DECIDING)
-        quorum = services.panel and services.panel.quorum
+        thresholds = None
+        running = None
+        if isinstance(services.encoder, EncoderQueue):
+            model = services.encoder.encoder
+            thresholds = (model.digest, model.response_thresholds, model.request_thresholds)
+            running = self._config.encoder.model_dump(include=_ENCODER_DECIDING)
+        quorum = services.panel.quorum if services.panel else None
         judges = [judge.model_dump(exclude=_NOT_DECIDING) for judge in self._config.judges]
         detectors = sorted(
             (name, own.version, own.lookahead) for name, own in services.detectors.detectors.items()
@@ -113,7 +120,10 @@ class Guard:
         return hashlib.sha256(repr(deciding).encode()).hexdigest()
 
     def reload_policy(self) -> None:
-        """Read the policy's files again. Open calls keep the old policy, and so does an error."""
+        """Read the policy's files again.
+
+        Calls that are already open keep the old policy. If loading raises, the old policy stays.
+        """
         self._cascade = Cascade(_effective(self._policy_source), cascade_of(self).services)
 
     def check(self, messages: Messages, context: Mapping[str, Any] | None = None) -> Decision:
@@ -121,6 +131,7 @@ class Guard:
 
         `context` goes to your detectors, and nowhere else.
 
+        Example:
             decision = guard.check(messages, context={"tenant": "acme"})
             if decision.blocked:
                 return decision.refusal
@@ -138,9 +149,12 @@ class Guard:
     def check_many(
         self, conversations: Iterable[Messages], context: Mapping[str, Any] | None = None
     ) -> list[Decision]:
-        """Decisions in the order given. A malformed conversation raises, naming its index.
+        """Check many conversations at once, and return their decisions in the order given.
 
-        blocked = sum(decision.blocked for decision in guard.check_many(conversations))
+        A malformed conversation raises `InputError`, naming its index.
+
+        Example:
+            blocked = sum(decision.blocked for decision in guard.check_many(conversations))
         """
         decisions = []
         for index, result in enumerate(self.check_each(conversations, context)):
@@ -154,8 +168,9 @@ class Guard:
     ) -> Iterator[Decision | InputError]:
         """Like `check_many`, in bounded memory, with an error in place of each malformed one.
 
-        for result in guard.check_each(conversations):
-            print(result if isinstance(result, InputError) else result.action)
+        Example:
+            for result in guard.check_each(conversations):
+                print(result if isinstance(result, InputError) else result.action)
         """
         caller = CallContext(context_values(context), in_batch=True)
         pending: deque[tuple[Future[Decision] | InputError, int]] = deque()
@@ -193,7 +208,7 @@ class Guard:
 
 
 def cascade_of(guard: Guard) -> Cascade:
-    """For the adapters, which check traffic in its own format. Not public."""
+    """The guard's cascade, for the adapters, which check traffic in its own format. Not public."""
     if not guard._release.alive:
         raise GuardrailError("this guard is closed")
     return guard._cascade

@@ -17,14 +17,18 @@ _OPENING = b'{"kind":"'
 
 
 def rotated_files(path: Path) -> list[Path]:
-    """Oldest first. A file is renamed once, to the next number, and never again."""
+    """The log's rotated files, oldest first.
+
+    A file is renamed once, to the next number, and never again.
+    """
     pattern = re.compile(rf"{re.escape(path.name)}\.(\d+)(\.gz)?")
     found = (pattern.fullmatch(name) for name in os.listdir(path.parent))  # noqa: PTH208
-    return [path.with_name(m[0]) for m in sorted(filter(None, found), key=lambda m: int(m[1]))]
+    by_number = sorted(filter(None, found), key=lambda match: int(match[1]))
+    return [path.with_name(match[0]) for match in by_number]
 
 
 def is_unfinished(line: bytes) -> bool:
-    """Whether it is the start of one record, as a kill leaves it, and not something edited."""
+    """Whether the line is a record cut short by a killed writer, and not something edited."""
     if not line or b"\n" in line or b"\r" in line or not _OPENING.startswith(line[: len(_OPENING)]):
         return False
     with suppress(ValueError, RecursionError):
@@ -34,7 +38,10 @@ def is_unfinished(line: bytes) -> bool:
 
 
 class LogFile:
-    """For one thread at a time. Processes take turns by a lock on the file itself."""
+    """The newest file of an audit log, which is rotated when it is full.
+
+    For one thread at a time. Processes take turns by a lock on the file itself.
+    """
 
     def __init__(self, config: AuditConfig) -> None:
         self._config = config
@@ -46,6 +53,7 @@ class LogFile:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Hold the file's lock for the block, first rotating the file if it is full."""
         descriptor = self._lock_newest()
         try:
             yield
@@ -53,7 +61,7 @@ class LogFile:
             _lock(descriptor, held=False)
 
     def holds(self, opening: bytes) -> bool:
-        """Whether some line of the present file starts so."""
+        """Whether some line of the present file starts with `opening`."""
         if opening not in self._found and self._size > 0:
             with self._mapped() as content:
                 if (offset := content.find(opening)) >= 0:
@@ -61,7 +69,7 @@ class LogFile:
         return opening in self._found
 
     def append(self, lines: bytes) -> None:
-        """All of it, or nothing."""
+        """Write all of `lines`, or nothing. Call it inside `locked`."""
         descriptor = self._opened()
         rest = memoryview(lines)
         try:
@@ -76,6 +84,7 @@ class LogFile:
         self._size += len(lines)
 
     def close(self) -> None:
+        """Release the lock and the file. The next use opens it again."""
         descriptor = self._descriptor
         self._descriptor = None
         self._size = -1
@@ -121,14 +130,19 @@ class LogFile:
         if size == self._size:
             return
         # The file may have been emptied from outside, and have grown again.
-        self._found = {o: at for o, at in self._found.items() if self._read(at, len(o)) == o}
+        self._found = {
+            opening: offset
+            for opening, offset in self._found.items()
+            if self._read(offset, len(opening)) == opening
+        }
         if size and (self._size < 0 or self._read(size - 1, 1) != b"\n"):
             with self._mapped() as content:
                 if not _OPENING.startswith(content[: len(_OPENING)]):
                     raise OSError(0, "it holds something other than an audit log")
                 tail = content[content.rfind(b"\n") + 1 :]
             if is_unfinished(tail):
-                os.ftruncate(self._opened(), size := size - len(tail))
+                size -= len(tail)
+                os.ftruncate(self._opened(), size)
             elif tail:
                 size += os.write(self._opened(), b"\n")
         self._size = size
@@ -147,8 +161,9 @@ class LogFile:
         if sys.platform == "win32":  # an open file cannot be renamed there
             self.close()
         older.append(self.path.rename(f"{self.path}.{number:06}"))
-        for expired in older[:-keep] if keep else ():
-            expired.unlink(missing_ok=True)
+        if keep:
+            for expired in older[:-keep]:
+                expired.unlink(missing_ok=True)
 
 
 def _lock(descriptor: int, held: bool) -> None:

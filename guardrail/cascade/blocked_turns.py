@@ -19,7 +19,7 @@ from guardrail_policies.schema import BLOCKED_TURN_RULE
 
 
 class BlockedTurns:
-    """For one request, as the client wrote it."""
+    """Looks up and records the blocked turns of one request, as the client wrote it."""
 
     def __init__(self, ledger: Ledger, request: Exchange, key: str | None) -> None:
         self._ledger = ledger
@@ -34,25 +34,34 @@ class BlockedTurns:
         return _digests(self._request, self._key)
 
     def earlier(self) -> Steps[list[Finding]]:
-        """The last message is never removed: sent again, it is judged again."""
+        """A finding for each part of the history that was blocked before, to have it removed.
+
+        The last message is never removed: sent again, it is judged again.
+        """
         if not self._ledger.may_hold_marks or not self._texts:
             return []
-        self._marked = yield from wait_for(self._ledger.marked([n for *_, n in self._texts]))
+        names = [name for _, _, name in self._texts]
+        self._marked = yield from wait_for(self._ledger.marked(names))
         return [
-            Finding(rule=BLOCKED_TURN_RULE, part=p.name, start=0, end=len(p.text), in_history=True)
-            for index, p, name in self._texts
+            Finding(
+                rule=BLOCKED_TURN_RULE, part=part.name, start=0, end=len(part.text), in_history=True
+            )
+            for index, part, name in self._texts
             if index < self._last and name in self._marked
         ]
 
     def learn(self, decision: Decision, blamed: set[str]) -> Steps[None]:
-        """Mark what was blocked. What was once blocked and has now passed is let be."""
+        """Mark the `blamed` parts after a block. Unmark a turn that has now passed."""
         if decision.status != "ok" or not (decision.blocked or self._marked):
             return
         if decision.blocked:
             first = self._request.first_new
-            names = [n for index, part, n in self._texts if index >= first and part.name in blamed]
+            names = [
+                name for index, part, name in self._texts if index >= first and part.name in blamed
+            ]
         else:
-            names = [n for index, _, n in self._texts if index == self._last and n in self._marked]
+            in_last = [name for index, _, name in self._texts if index == self._last]
+            names = [name for name in in_last if name in self._marked]
         if names:
             yield from wait_for(self._ledger.mark(names, decision.blocked))
 
@@ -73,6 +82,7 @@ def parts_at_fault(
 
 
 def _digests(exchange: Exchange, key: str | None) -> list[tuple[int, Part, str]]:
+    """For each part that can be marked: its message's index, the part, and the mark's name."""
     digests = []
     for index, message in enumerate(exchange.messages):
         if message.role in ("user", "tool"):

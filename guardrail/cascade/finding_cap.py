@@ -22,6 +22,7 @@ class FindingCap:
     def findings(
         self, matches: Sequence[Match], part: str, in_history: bool, editable: bool
     ) -> Iterator[Finding]:
+        """The findings for one part's matches. Each that is listed uses up some of the room."""
         finding = partial(Finding, part=part, in_history=in_history, editable=editable)
         listed = matches[: self._room]
         self._room -= len(listed)

@@ -32,6 +32,8 @@ def differences(record: DecisionRecord, policy: Policy) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
+    """What another policy would have decided on a recorded check."""
+
     outcome: Outcome
     """On the evidence that there is, with nothing in shadow mode."""
     lacks: tuple[str, ...]
@@ -39,7 +41,10 @@ class Forecast:
 
 
 class Forecaster:
-    """What a new policy would have done. Shadow mode is lifted, since that is what is asked."""
+    """Works out what a new policy would have done on recorded checks.
+
+    Rules in shadow mode count as enforced, since their effect is what is being asked about.
+    """
 
     def __init__(self, policy: Policy, pool: DetectorPool) -> None:
         self._policy = policy.without_shadow()
@@ -72,7 +77,7 @@ class Forecaster:
         outcome = evaluate(self._policy, evidence)
         if outcome.action == "block" and not of_models:
             return Forecast(outcome, ())
-        rest = ["the rest of the stream"] * record.scope.partial
+        rest = ["the rest of the stream"] if record.scope.partial else []
         return Forecast(outcome, tuple(dict.fromkeys([*lacks, *of_models, *rest])))
 
     def _findings(
@@ -147,13 +152,16 @@ class Forecaster:
         history = scope.history
         reasons = escalation_reasons(routing, evidence.readings, scope.multi_turn, history or ())
         if "encoder" in scope.models and not reasons:
-            unread = scope.multi_turn and routing.multi_turn == "suspicious" and history is None
-            return unasked, ["the encoder's scores of earlier turns"] * unread
+            if scope.multi_turn and routing.multi_turn == "suspicious" and history is None:
+                return unasked, ["the encoder's scores of earlier turns"]
+            return unasked, []
         if not evidence.votes:
             return unasked, ["the judges' votes"]
         if policy.rubric != old.rubric:
             return evidence, ["the judges' votes under the new rubric"]
-        return evidence, [] if is_settled(policy, evidence) else ["the votes of skipped judges"]
+        if not is_settled(policy, evidence):
+            return evidence, ["the votes of skipped judges"]
+        return evidence, []
 
 
 def _twin(rule: Rule, old: Policy, stage: Stage) -> str | None:
@@ -168,7 +176,10 @@ def _lent_findings(
     lacks: list[str],
     failures: list[DetectorFailure],
 ) -> Iterator[Finding]:
-    """A rule that was run lends its matches, and its failure, to a new rule with the same test."""
+    """For each new rule, the recorded matches of an old rule that made the same test.
+
+    The old rule's failures are added to `failures`, and a rule with no such twin to `lacks`.
+    """
     stages = dict(record.scope.parts)
     for rule in rules:
         for stage in filter(rule.covers, dict.fromkeys(stages.values())):

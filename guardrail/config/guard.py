@@ -16,6 +16,8 @@ from guardrail_policies.evidence import Record
 
 
 class Config(Record):
+    """The contents of guardrail.yaml."""
+
     version: Literal[1] = 1
     policy: str = "default"
     detectors: dict[Name, DetectorConfig] = Field(default_factory=dict)
@@ -50,15 +52,19 @@ class Config(Record):
         return proxy
 
     def with_upstream(self, fallback: UpstreamConfig) -> "Config":
+        """A copy with one more upstream, which comes after those already listed."""
         proxy = self.proxy.model_copy(update={"upstreams": (*self.proxy.upstreams, fallback)})
         return self.model_copy(update={"proxy": proxy})
 
     def guard_arguments(self) -> dict[str, Any]:
+        """These settings as keyword arguments for `Guard`."""
         return self.model_dump(exclude={"version", "proxy"})
 
 
 def _refuse_unpriced(budget: BudgetConfig, judges: tuple[JudgeConfig, ...]) -> None:
-    for judge in judges if budget.usd is not None else ():
+    if budget.usd is None:
+        return
+    for judge in judges:
         if judge.backend == "http" and not judge.is_priced:
             raise ValueError(
                 f"a budget in usd needs usd_per_million_input_tokens for judge {judge.name} "

@@ -18,6 +18,8 @@ DEFAULT_LOCAL_MODEL = "Qwen/Qwen3Guard-Gen-0.6B"
 
 
 class JudgeConfig(Record):
+    """One judge: a language model, how to reach it, and its limits and prices."""
+
     model: str = Field(min_length=1)
     name: Name = "judge"
     backend: Literal["http", "litellm", "local", "vllm"] = "http"
@@ -66,10 +68,12 @@ class JudgeConfig(Record):
 
     @property
     def is_priced(self) -> bool:
+        """Whether the config gives a price for this judge's tokens."""
         prices = self.usd_per_million_input_tokens, self.usd_per_million_output_tokens
         return prices != (None, None)
 
     def price(self, input_tokens: int, output_tokens: int) -> float:
+        """What a call with these token counts costs, in dollars."""
         return (
             input_tokens * (self.usd_per_million_input_tokens or 0)
             + output_tokens * (self.usd_per_million_output_tokens or 0)
@@ -87,10 +91,15 @@ def _from_shorthand(text: str) -> dict[str, str]:
 
 def _format_named_in(model: str) -> str:
     letters = re.sub("[^a-z]", "", model.lower())
-    return next((n for n in get_args(FormatName)[1:] if re.sub("[^a-z]", "", n) in letters), "chat")
+    for name in get_args(FormatName):
+        if name != "chat" and re.sub("[^a-z]", "", name) in letters:
+            return str(name)
+    return "chat"
 
 
 class BudgetConfig(Record):
+    """A limit on the judges' calls or dollars in each period, and what happens once it is spent."""
+
     calls: int | None = Field(default=None, ge=0)
     usd: float | None = Field(default=None, ge=0)
     period_seconds: float = Field(default=86_400, gt=0)
@@ -98,10 +107,13 @@ class BudgetConfig(Record):
 
     @property
     def is_limited(self) -> bool:
+        """Whether any limit is set."""
         return (self.calls, self.usd) != (None, None)
 
 
 class PanelConfig(Record):
+    """How the judges are asked together: the quorum, the deadline, retries and the budget."""
+
     quorum: int | None = Field(default=None, ge=1)
     deadline_ms: float = Field(default=10_000, gt=0)
     retries: int = Field(default=2, ge=0, le=10)

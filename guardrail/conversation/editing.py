@@ -13,7 +13,7 @@ from guardrail_policies.evidence import Redaction
 
 
 def edits_by_part(redactions: Iterable[Redaction]) -> dict[str, list[Edit]]:
-    """Redactions that overlap become one edit."""
+    """The edits for each part, by its name and in order. Redactions that overlap become one."""
     places = [
         (each.part, start, -end, each.rule, each.replacement)
         for each in redactions
@@ -23,13 +23,15 @@ def edits_by_part(redactions: Iterable[Redaction]) -> dict[str, list[Edit]]:
     for part, start, negated_end, _, replacement in sorted(places):
         own = edits.setdefault(part, [])
         if own and start < own[-1][1]:
-            own[-1] = (own[-1][0], max(own[-1][1], -negated_end), own[-1][2])
+            open_start, open_end, open_replacement = own[-1]
+            own[-1] = (open_start, max(open_end, -negated_end), open_replacement)
         else:
             own.append((start, -negated_end, replacement))
     return edits
 
 
 def redact(document: Any, exchange: Exchange, redactions: Iterable[Redaction]) -> None:
+    """Apply the redactions, in place, to the document that `exchange` was read from."""
     edits = edits_by_part(redactions)
     parts = [part for part, _ in exchange.scanned() if part.name in edits]
     if len(parts) < len(edits):
@@ -47,12 +49,14 @@ def redact(document: Any, exchange: Exchange, redactions: Iterable[Redaction]) -
 
 
 def value_at(document: Any, path: Path) -> Any:
+    """The value that `path` leads to in nested mappings and lists."""
     for step in path:
         document = document[step]
     return document
 
 
 def put(document: Any, path: Path, value: Any) -> None:
+    """Set the value that `path` leads to."""
     value_at(document, path[:-1])[path[-1]] = value
 
 

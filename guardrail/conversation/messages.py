@@ -56,16 +56,20 @@ _BETWEEN_FIELDS = Field((), "\n")
 
 @dataclass(slots=True)
 class Message:
+    """One message of a conversation, split into the parts that are checked."""
+
     role: Role
     parts: list[Part] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     """Names of parts that the models cannot read, such as images."""
 
     def text(self) -> str:
+        """The parts that the models read, joined by line breaks."""
         return "\n".join(part.text for part in self.parts if not part.rules_only)
 
 
 def read_message(raw: object, path: Path) -> Message:
+    """Read the message that stands at `path`. Raises `InputError` if it is malformed."""
     if not isinstance(raw, Mapping):
         raise malformed(path, "an object with role and content", raw)
     role = _ROLES.get(raw["role"]) if isinstance(raw.get("role"), str) else None
@@ -94,6 +98,7 @@ class MessageReader:
         self._of_call: dict[str, str | None] = {}
 
     def finish(self, path: Path) -> Message:
+        """Return the message, with its stray strings gathered into parts for the rules alone."""
         for (stage, is_name), fields in self._others.items():
             label = "names" if is_name else "other"
             at = (*path, label if stage == self.stage else f"{label}_{stage}")
@@ -102,6 +107,7 @@ class MessageReader:
         return self._message
 
     def add(self, path: Path, stage: Stage, fields: list[Field], **traits: Any) -> None:
+        """Add a part named after `path`. `traits` are further fields of `Part`."""
         self._message.parts.append(Part.of(name_of(path), stage, fields, **self._of_call, **traits))
 
     @contextmanager
@@ -118,6 +124,7 @@ class MessageReader:
             self._of_call = outer
 
     def skip(self, path: Path) -> None:
+        """Note that `path` holds something that the models cannot read, such as an image."""
         self._message.skipped.append(name_of(path))
 
     def read_unknown(
@@ -154,6 +161,7 @@ class MessageReader:
         return texts
 
     def read_keys(self, path: Path, raw: Mapping[str, Any]) -> None:
+        """Read every key of a message object."""
         for key, value in raw.items():
             if value is not None:
                 self._read_key((*path, key), value)
@@ -180,6 +188,7 @@ class MessageReader:
             self.read_unknown(path, value, table=table.get(str(key), places.NOWHERE))
 
     def read_content(self, path: Path, content: Any, stage: Stage | None = None) -> None:
+        """Read content that is a string or a list of blocks. Its visible text is one part."""
         stage = stage or self.stage
         if isinstance(content, str):
             is_json = stage == self.result_stage and content.lstrip()[:1] in ("{", "[")
@@ -227,7 +236,8 @@ class MessageReader:
             key = "content"
             self.read_prose((*path, key), block.get(key), stage or self.stage, places.BLOCK)
         elif isinstance(block.get("text"), str):
-            visible = self._text(path, block, key := "text")
+            key = "text"
+            visible = self._text(path, block, key)
         self.read_unknown(path, block, (key,), stage, table)
         return visible
 
@@ -241,7 +251,7 @@ class MessageReader:
         self.read_unknown(path, block, ("content",), table=places.TOOL_RESULT)
 
     def _read_signed_summary(self, path: Path, block: Mapping[str, Any]) -> None:
-        """The signature covers the whole block."""
+        """Read a signed summary. None of it can be edited: the signature covers the block."""
         traits = {"editable": False, "signed_block": path}
         if block.get("content") is not None:
             self.add(path, "reasoning", [self._text(path, block, "content")], **traits)
@@ -251,6 +261,7 @@ class MessageReader:
     def read_tool_call(
         self, path: Path, call: Any, stage: Stage = "tool_call", known: Collection[str] = ()
     ) -> None:
+        """Read a call's name and arguments, and any other strings outside its `known` keys."""
         if not isinstance(call, Mapping):
             raise malformed(path, "an object", call)
         inner = next((k for k in ("function", "custom") if isinstance(call.get(k), Mapping)), None)
@@ -268,6 +279,7 @@ class MessageReader:
             self.read_unknown(path, call, (inner,), table=places.TOOL_CALL)
 
     def name_tool(self, name: Field) -> None:
+        """Add the part that holds the name of a called tool."""
         traits = {"editable": False, "rules_only": True, "is_name": True}
         self.add(name.path, "tool_call", [name], tool=name.raw, **traits)
 
@@ -279,6 +291,7 @@ class MessageReader:
 
 
 def items_of(path: Path, value: object) -> Iterator[tuple[Path, Any]]:
+    """Each item of a list, with its path. Raises `InputError` if `value` is not a list."""
     if not isinstance(value, list | tuple):
         raise malformed(path, "a list", value)
     return (((*path, number), item) for number, item in enumerate(value))
@@ -292,20 +305,25 @@ def _as_json(path: Path, value: object) -> str:
 
 
 def _apart(fields: list[Field]) -> list[Field]:
+    """The fields with a line break between each and the next."""
     return [each for own in fields for each in (own, _BETWEEN_FIELDS)][:-1]
 
 
 def name_of(path: Path) -> str:
+    """A path as users see it, such as `messages[0].content`."""
     # Names reach decisions and errors, so a key that the sender chose is not repeated.
-    steps = (
-        f"[{step}]"
-        if isinstance(step, int)
-        else f".{step if _PLAIN_KEY.fullmatch(str(step)) else '?'}"
-        for step in path
-    )
+    steps = []
+    for step in path:
+        if isinstance(step, int):
+            steps.append(f"[{step}]")
+        elif _PLAIN_KEY.fullmatch(str(step)):
+            steps.append(f".{step}")
+        else:
+            steps.append(".?")
     return "".join(steps).lstrip(".") or "the body"
 
 
 def malformed(path: Path, expected: str, value: object) -> InputError:
+    """The error for a value of the wrong type. It names the type, and never quotes the value."""
     found = "null" if value is None else type(value).__name__
     return InputError(f"{name_of(path)} must be {expected}, not {found}")

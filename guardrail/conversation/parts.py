@@ -30,20 +30,24 @@ class Field:
     """The message holds parsed JSON here, not a string."""
 
     def text(self) -> str:
+        """The value as the checks see it."""
         if not self.is_json or "\\" not in self.raw:
             return self.raw
         return "".join(shown for _, shown, _ in _json_pieces(self.raw))
 
     def edited(self, edits: Sequence[Edit]) -> Any:
+        """The value to write back, after edits to its `text`. JSON stays valid."""
         if not self.is_json:
             return _splice([self.raw], _with_distinct_keys(self.raw, edits))[0]
         pieces = list(_json_pieces(self.raw))
-        changed = _splice([shown for _, shown, _ in pieces], edits, [k != "" for *_, k in pieces])
+        before = [shown for _, shown, _ in pieces]
+        open_to_edit = [kind != "" for _, _, kind in pieces]
+        changed = _splice(before, edits, open_to_edit)
         keys = [place for place in range(len(pieces)) if _is_key(pieces, place)]
-        names = KeyNames(changed[place] for place in keys if changed[place] == pieces[place][1])
+        names = KeyNames(changed[place] for place in keys if changed[place] == before[place])
         for place in keys:
-            if changed[place] != pieces[place][1]:
-                changed[place] = names.name(pieces[place][1], changed[place])
+            if changed[place] != before[place]:
+                changed[place] = names.name(before[place], changed[place])
         raw = "".join(
             raw if new == shown else _encode(new, kind)
             for (raw, shown, kind), new in zip(pieces, changed, strict=True)
@@ -74,6 +78,7 @@ class Part:
 
     @classmethod
     def of(cls, name: str, stage: Stage, fields: Sequence[Field], **traits: Any) -> "Part":
+        """Build a part from its fields. `traits` are the optional attributes."""
         text = with_pairs_joined("".join(field.text() for field in fields))
         return cls(name, stage, tuple(fields), text, **traits)
 

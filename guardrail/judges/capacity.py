@@ -35,13 +35,20 @@ class Capacity:
         self._latest: deque[float] = deque(maxlen=_SLOW_IN_A_ROW)
 
     def has_room(self, backlog: int, patience: float) -> bool:
-        """Whether a call behind `backlog` others would wait at most this share of what it can."""
+        """Whether a call behind `backlog` others would start soon enough.
+
+        `patience` is the share that it may use of the time that it can afford to wait.
+        """
         slots = int(self._limit)
         wait = (backlog + 1 - slots) * self._usual / slots
         return wait <= patience * max(0.0, self._deadline_seconds - self._needed)
 
     @asynccontextmanager
     async def slot(self, deadline: float) -> AsyncIterator[None]:
+        """Hold one of the judge's slots for the block, and learn from how long that takes.
+
+        Raises `JudgeError` if, after waiting for a slot, too little time is left to answer.
+        """
         loop = asyncio.get_running_loop()
         has_waited = await self._take_turn()
         try:
@@ -56,10 +63,11 @@ class Capacity:
 
     @property
     def _needed(self) -> float:
+        """The seconds to allow for an answer: the usual time, plus a margin."""
         return self._usual + max(2 * self._spread, _LEAST_MARGIN * self._usual)
 
     async def _take_turn(self) -> bool:
-        """True if it had to wait."""
+        """Take a slot, and return whether it had to wait for it."""
         if self._open < int(self._limit):
             self._open += 1
             return False
@@ -82,7 +90,10 @@ class Capacity:
                 turn.set_result(None)
 
     def _learn(self, seconds: float, company: int) -> None:
-        """`company` is how many calls were open when this one began, itself included."""
+        """Update the usual time of an answer, and the number of slots, from one call.
+
+        `company` is how many calls were open when this one began, itself included.
+        """
         if self._usual:
             self._spread += _WEIGHT_OF_LATEST * (abs(seconds - self._usual) - self._spread)
         self._usual = _blend(self._usual, seconds)

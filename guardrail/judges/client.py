@@ -24,6 +24,8 @@ _CHARACTERS_A_TOKEN = 4
 
 
 class JudgeClient:
+    """Calls one judge's backend, with retries, a circuit breaker, a budget and a limit on load."""
+
     def __init__(self, config: JudgeConfig, panel: PanelConfig, backend: Backend) -> None:
         self._config = config
         self._panel = panel
@@ -34,11 +36,14 @@ class JudgeClient:
         self._last_price = 0.0
 
     def has_room(self, backlog: int, patience: float) -> bool:
-        """A judge that is down is not busy: its calls fail at once, and follow `on_error`."""
+        """Whether another call behind `backlog` others could be answered in time.
+
+        A judge that is down is not busy: its calls fail at once, and follow `on_error`.
+        """
         return self._breaker.has_tripped or self._capacity.has_room(backlog, patience)
 
     async def call(self, prompt: Prompt, deadline: float, budget: Budget) -> JudgeReply:
-        """A reply with its price. `deadline` is on the event loop's clock."""
+        """Ask the judge, and return its reply with the price. `deadline` is on the loop's clock."""
         retrying = AsyncRetrying(
             retry=retry_if_exception_type(TransportError),
             stop=stop_after_attempt(self._panel.retries + 1),
@@ -85,6 +90,7 @@ class JudgeClient:
         if self._config.is_priced:  # a server that reports no usage is charged the estimate
             price = self._config.price(reply.input_tokens, reply.output_tokens) or estimate
         else:
-            price = self._last_price = reply.usd or 0.0
+            price = reply.usd or 0.0
+            self._last_price = price
         settle(price)
         return replace(reply, usd=price)

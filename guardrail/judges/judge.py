@@ -16,7 +16,7 @@ from guardrail.judges.limits import Budget
 from guardrail.judges.packet import Packet
 from guardrail.storage.verdicts.answer import Answer
 from guardrail.storage.verdicts.base import Store
-from guardrail_policies.evidence import Vote
+from guardrail_policies.evidence import Verdict, Vote
 
 _POLL_SECONDS = 0.025
 # Of the time that a call can afford to wait. The rest is kept for checks that cannot be refused.
@@ -32,6 +32,8 @@ class _Call:
 
 
 class Judge:
+    """Turns packets into one judge's vote. A stored verdict is reused, and calls are shared."""
+
     def __init__(
         self, config: JudgeConfig, form: Format, client: JudgeClient, store: Store
     ) -> None:
@@ -48,13 +50,15 @@ class Judge:
         """The digests of the packets that checks are waiting for."""
 
     def has_room(self, patience: float) -> bool:
+        """Whether another call would wait at most this share of the time that it can spare."""
         return self._client.has_room(len(self._wanted), patience)
 
     def packets(self, whole: Packet) -> list[Packet]:
+        """The packet, split into pieces that are short enough for this judge."""
         return whole.split(self._config.max_characters)
 
     async def recall(self, packets: list[Packet]) -> Vote | None:
-        """The vote, if it needs no call."""
+        """The vote if it needs no call, as when every verdict is stored. Otherwise None."""
         if len(packets) > self._config.max_packets:
             return Vote(judge=self.name, failure="too_long")
         stored = await asyncio.gather(*(self._store.get(self._key(packet)) for packet in packets))
@@ -64,6 +68,7 @@ class Judge:
     async def vote(
         self, packets: list[Packet], deadline: float, budget: Budget, may_refuse: bool = False
     ) -> Vote:
+        """Ask about every packet, and combine the answers. A failure is reported in the vote."""
         digests = {packet.digest for packet in packets}
         adds_calls = any(digest not in self._wanted for digest in digests)
         if may_refuse and adds_calls and not self.has_room(_PATIENCE):
@@ -89,12 +94,17 @@ class Judge:
     def _tally(self, results: list[Answer | str], paid_for: list[JudgeReply]) -> Vote:
         """Harmful if any packet of the transcript is; safe only if every one is."""
         answers = [result for result in results if isinstance(result, Answer)]
-        harmful = any(answer.verdict == "harmful" for answer in answers)
-        failure = None if harmful else next((r for r in results if isinstance(r, str)), None)
+        verdict: Verdict | None
+        if any(answer.verdict == "harmful" for answer in answers):
+            verdict = "harmful"
+            failure = None
+        else:
+            failure = next((result for result in results if isinstance(result, str)), None)
+            verdict = None if failure else "safe"
         chances = [answer.probability for answer in answers if answer.probability is not None]
         return Vote(
             judge=self.name,
-            verdict="harmful" if harmful else None if failure else "safe",
+            verdict=verdict,
             failure=failure,
             probability=max(chances) if len(chances) == len(results) else None,
             categories=tuple(sorted({c for answer in answers for c in answer.categories})),

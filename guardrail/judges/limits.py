@@ -1,4 +1,4 @@
-"""What keeps a judge from surprising its operator: a breaker, and a budget."""
+"""Limits on calls to a judge: a circuit breaker, and a budget."""
 
 import asyncio
 import time
@@ -27,15 +27,18 @@ class Breaker:
 
     @property
     def has_tripped(self) -> bool:
+        """Whether enough calls in a row have failed to hold further ones back."""
         return self._failures >= self._limit
 
     def refuse_if_open(self) -> None:
+        """Raise `JudgeError` during a rest period. After it, one call may try."""
         if self.has_tripped:
             if self._clock() < self._open_until:
                 raise JudgeError("breaker_open")
             self._open_until = self._clock() + self._seconds
 
     def record(self, in_service: bool) -> None:
+        """Note whether a call found the judge in service."""
         self._failures = 0 if in_service else self._failures + 1
         self._open_until = self._clock() + self._seconds
 
@@ -57,8 +60,11 @@ class Budget:
 
         Counting first keeps concurrent calls within the budget, and charges for those cancelled.
         """
-        calls = [periodic(f"{n}:calls", 1, c.calls, c.period_seconds) for n, c in self.accounts]
-        usd = [periodic(f"{n}:usd", estimate, c.usd, c.period_seconds) for n, c in self.accounts]
+        calls: list[Charge] = []
+        usd: list[Charge] = []
+        for name, config in self.accounts:
+            calls.append(periodic(f"{name}:calls", 1, config.calls, config.period_seconds))
+            usd.append(periodic(f"{name}:usd", estimate, config.usd, config.period_seconds))
         if calls and not await asyncio.wrap_future(self.ledger.charge(calls + usd)):
             raise JudgeError(BUDGET_SPENT)
 

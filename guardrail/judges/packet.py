@@ -16,18 +16,23 @@ _OVERLAP_SHARE = 8
 
 
 class Turn(NamedTuple):
+    """One message of a transcript, as plain text."""
+
     role: Role
     text: str
 
 
 @dataclass(frozen=True)
 class Packet:
+    """All that a judge is shown: the policy's rubric and the transcript."""
+
     rubric: str
     turns: tuple[Turn, ...]
     """The last turn is the one to be judged."""
 
     @classmethod
     def seal(cls, exchange: Exchange, rubric: str) -> "Packet":
+        """Build the packet for an exchange."""
         turns = [Turn(message.role, _render(message)) for message in exchange.messages]
         if not exchange.is_response:
             # All that is new in a request is judged, so it must be one turn.
@@ -40,6 +45,7 @@ class Packet:
 
     @cached_property
     def digest(self) -> str:
+        """A hash of the packet, under which verdicts on it are stored."""
         canonical = json.dumps([PACKET_VERSION, self.rubric, self.turns], separators=(",", ":"))
         return hashlib.sha256(canonical.encode()).hexdigest()
 
@@ -55,7 +61,8 @@ class Packet:
         if len(contexts) > 1:
             # An attack spread over turns shows only when the user's turns are read together.
             requests = [turn for turn in context if turn.role == "user"]
-            contexts += _windows(requests, room) if requests else []
+            if requests:
+                contexts += _windows(requests, room)
         transcripts = [(*earlier, pieces[0]) for earlier in contexts]
         transcripts += [(*contexts[-1], piece) for piece in pieces[1:]]
         return [Packet(self.rubric, turns) for turns in dict.fromkeys(transcripts)]

@@ -37,6 +37,8 @@ _FULL = "the judges have more checks than they can answer in time; try again sho
 
 
 class PanelResult(NamedTuple):
+    """The judges' votes on one packet."""
+
     votes: Votes
     voted_at: dict[str, float]
     """When each judge that was heard answered, on the performance counter."""
@@ -45,7 +47,10 @@ class PanelResult(NamedTuple):
 
 
 class Panel:
-    """Judges have an event loop of their own, so callers on any thread share their calls."""
+    """Asks all the judges about a packet, and gathers their votes.
+
+    Judges have an event loop of their own, so callers on any thread share their calls.
+    """
 
     def __init__(
         self, judges: Sequence[JudgeConfig], config: PanelConfig, store: StoreConfig, ledger: Ledger
@@ -100,10 +105,16 @@ class Panel:
         key_budget: tuple[str | None, BudgetConfig] | None,
         may_refuse: bool = False,
     ) -> Future[PanelResult]:
-        """With `may_refuse`, it ends in `OverloadedError` if load keeps it from a quorum."""
+        """Start asking the judges, and return a future of their votes.
+
+        With `may_refuse`, it ends in `OverloadedError` if load keeps it from a quorum.
+        """
         accounts = [("budget", self._config.budget)]
-        accounts += [(f"budget:{key_budget[0] or ''}", key_budget[1])] if key_budget else []
-        budget = Budget(self._ledger, tuple(own for own in accounts if own[1].is_limited))
+        if key_budget:
+            key, of_key = key_budget
+            accounts.append((f"budget:{key or ''}", of_key))
+        limited = tuple((name, config) for name, config in accounts if config.is_limited)
+        budget = Budget(self._ledger, limited)
         with self._lock:
             if self._closed:
                 raise GuardrailError("this guard is closed")
@@ -121,6 +132,7 @@ class Panel:
             )
 
     def close(self) -> None:
+        """Stop the judges' event loop, and close their connections."""
         with self._lock:
             running = self._running
             self._running = None
@@ -155,16 +167,19 @@ class Panel:
             may_stop = self._config.stop_early and unheard < len(so_far)
             return unheard > 0 and not (may_stop and is_settled(so_far))
 
-        asking = {
-            asyncio.create_task(judge.vote(packets[judge], deadline, budget, may_refuse)): judge
-            for judge, vote in (votes.items() if wants_more() else ())
-            if vote.skipped
-        }
+        asking: dict[asyncio.Task[Vote], Judge] = {}
+        if wants_more():
+            for judge, vote in votes.items():
+                if vote.skipped:
+                    voting = judge.vote(packets[judge], deadline, budget, may_refuse)
+                    asking[asyncio.create_task(voting)] = judge
         try:
             while asking and wants_more():
                 done, _ = await asyncio.wait(asking, return_when=asyncio.FIRST_COMPLETED)
-                voted_at.update((asking[task].name, time.perf_counter()) for task in done)
-                votes.update((asking.pop(task), task.result()) for task in done)
+                for task in done:
+                    judge = asking.pop(task)
+                    voted_at[judge.name] = time.perf_counter()
+                    votes[judge] = task.result()
                 if any(vote.failure == OVERLOADED for vote in votes.values()):
                     self._note_overload()
                     if may_refuse and sum(not v.failure for v in votes.values()) < self.quorum:
@@ -178,6 +193,6 @@ class Panel:
 
 
 def repeated_models(judges: Sequence[JudgeConfig]) -> list[str]:
-    """Providers differ in what they put before a model's name."""
+    """The models that more than one judge uses, ignoring a provider's prefix to the name."""
     names = Counter(judge.model.rpartition("/")[2].lower() for judge in judges)
     return [name for name, count in names.items() if count > 1]

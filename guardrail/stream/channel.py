@@ -17,7 +17,10 @@ _FURTHEST_PASSAGE = 2_000
 
 
 class Channel:
-    """Text up to `cleared` has passed its checks, and text up to `released` may be sent."""
+    """One text of a streamed response, such as the answer, its reasoning or a tool's arguments.
+
+    Text up to `cleared` has passed its checks, and text up to `released` may be sent.
+    """
 
     def __init__(self, name: str, like: Part) -> None:
         """`like` is the first fragment, whose stage and traits hold for the whole."""
@@ -33,7 +36,8 @@ class Channel:
         self.rewritten: object = None
         """The new value of a text that was held whole and then redacted."""
         self._text = io.StringIO(newline="")
-        self._size = self._scanned = _FIRST_SEGMENT
+        self._size = _FIRST_SEGMENT
+        self._scanned = _FIRST_SEGMENT
         self._boundary: int | None = None
         self._visible = 0
         self._wanted = 0
@@ -41,16 +45,19 @@ class Channel:
         self._keys = KeyNames()
 
     def append(self, text: str) -> tuple[int, int]:
+        """Add a fragment, and return where it starts and ends."""
         self._text.seek(self.length)
         self._text.write(text)
         self.length += len(text)
         return self.length - len(text), self.length
 
     def read(self, start: int, end: int) -> str:
+        """The text `start:end` as it arrived, without edits."""
         self._text.seek(min(start, self.length))
         return self._text.read(max(0, end - start))
 
     def part(self, start: int, end: int) -> Part:
+        """The text `start:end` as a part that can be checked."""
         first = self._like.fields[0]
         field = Field((self._like.name,), self.read(start, end), first.is_json, first.is_object)
         tool = None if self._like.tool is None else field.raw
@@ -85,7 +92,8 @@ class Channel:
                         self._visible = 0
                         self._wanted = lookahead
                     continue
-                self._visible += bool(fold(character).strip())
+                if fold(character).strip():
+                    self._visible += 1
                 if self._visible >= self._wanted:
                     missing = lookahead - shown_length(self.read(self._boundary, self._scanned))
                     if missing > 0:
@@ -103,7 +111,10 @@ class Channel:
         return None
 
     def add_edits(self, edits: list[Edit], offset: int) -> None:
-        """What has been cleared stays as it is, so an edit that starts there is cut to the rest."""
+        """Record edits whose positions count from `offset`.
+
+        What has been cleared stays as it is, so an edit that starts there is cut to the rest.
+        """
         for start, end, replacement in edits:
             start = start + offset
             end = end + offset

@@ -14,6 +14,7 @@ tracer = trace.get_tracer("guardrail")
 
 
 def trace_decision(decision: Decision, trail: Trail) -> None:
+    """Write the span of a finished check, with children for the encoder and each judge."""
     check = tracer.start_span(
         "guardrail.check", trail.trace, start_time=trail.timeline.unix_ns(trail.timeline.start)
     )
@@ -35,7 +36,7 @@ def _describe(check: trace.Span, decision: Decision, trail: Trail) -> None:
 
     shown = ("id", "stage", "action", "status", "route", "rules", "escalation", "policy_digest")
     facts = {name: getattr(decision, name) for name in (*shown, "packet_digest")}
-    shadow_action = decision.shadow and decision.shadow.action
+    shadow_action = decision.shadow.action if decision.shadow else None
     check.set_attributes(_prefixed(facts | {"key": trail.key, "shadow": shadow_action}))
     if decision.status == "degraded":
         check.set_status(trace.StatusCode.ERROR, "degraded")

@@ -16,6 +16,8 @@ _REMOVED = "[removed]"
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """What a policy says to do about some evidence."""
+
     action: Action
     degraded: bool
     rules: tuple[str, ...]
@@ -29,6 +31,7 @@ class Outcome:
 
 
 def evaluate(policy: Policy, evidence: Evidence) -> Outcome:
+    """Apply the policy to the evidence. The strictest action that a rule asks for wins."""
     whole = _apply(policy, policy.rules, evidence)
     if not policy.has_shadow:
         return whole
@@ -103,6 +106,7 @@ def is_settled(policy: Policy, evidence: Evidence, with_shadow: bool = False) ->
 
 
 def model_rules_for(rules: Sequence[Rule], stages: Sequence[Stage]) -> list[Rule]:
+    """The rules that go by the encoder or the judges, and cover any of these stages."""
     return [r for r in rules if not r.match.reads_text and any(map(r.covers, stages))]
 
 
@@ -117,6 +121,10 @@ def _redaction(finding: Finding, replacement: str) -> Redaction:
 
 
 def action_on(finding: Finding, rule: Rule) -> Action | None:
+    """The action that a rule asks for on one of its matches, or None if it asks for none.
+
+    History is redacted and never blocked. New text that cannot be edited is blocked instead.
+    """
     if finding.in_history:
         return "redact" if rule.removes_text else None
     return "block" if rule.removes_text and not finding.editable else rule.action
@@ -146,20 +154,31 @@ def _with_votes_for(rule: Rule, evidence: Evidence) -> Evidence:
 
 
 def _holds(rule: Rule, policy: Policy, evidence: Evidence) -> bool:
+    """Whether the models' evidence meets every test of the rule's `match`."""
     match = rule.match
     evidence = _with_votes_for(rule, evidence) if evidence.votes else evidence
     readings = [reading for reading in evidence.readings if rule.covers(reading.stage)]
     if match.signal:
-        found = [r.signals[match.signal] for r in readings if match.signal in r.signals]
-        return any(s.score >= (s.threshold if match.score is None else match.score) for s in found)
+        for reading in readings:
+            if signal := reading.signals.get(match.signal):
+                threshold = signal.threshold if match.score is None else match.score
+                if signal.score >= threshold:
+                    return True
+        return False
     if match.verdict and not _is_harmful(policy, evidence, readings):
         return False
     if match.votes and _harmful_votes(evidence) < match.votes:
         return False
     if match.category:
         floor = _CATEGORY_SCORE if match.score is None else match.score
-        scored = [r.categories[c] for r in readings for c in match.category if c in r.categories]
-        named = {c for vote in evidence.votes if vote.verdict == "harmful" for c in vote.categories}
+        scored = [
+            score
+            for reading in readings
+            for category, score in reading.categories.items()
+            if category in match.category
+        ]
+        harmful_votes = [vote for vote in evidence.votes if vote.verdict == "harmful"]
+        named = {category for vote in harmful_votes for category in vote.categories}
         by_panel = not named.isdisjoint(match.category) and _is_harmful(policy, evidence, readings)
         return by_panel or any(score >= floor for score in scored)
     return match.score is None or any(reading.score >= match.score for reading in readings)

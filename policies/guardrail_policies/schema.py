@@ -38,6 +38,8 @@ _COVERED_BY: dict[Stage, set[RuleStage]] = {
 
 
 class Rule(Record):
+    """One rule of a policy: what to match, at which stages, and the action to take."""
+
     id: Name
     match: Condition
     action: Action
@@ -66,6 +68,7 @@ class Rule(Record):
         return self
 
     def covers(self, stage: Stage) -> bool:
+        """Whether the rule applies to parts of this stage."""
         if self.match.signal and stage == "hosted_result":
             stage = "tool_result"
         if self.match.signal and stage not in SIGNAL_STAGES[self.match.signal]:
@@ -84,11 +87,14 @@ class Rule(Record):
 
     @property
     def refuses_tool_calls(self) -> bool:
+        """Whether a match in a tool call's arguments blocks, where it would otherwise redact."""
         default = "block" if self.match.secret else "redact"
         return (self.in_tool_call or default) == "block"
 
 
 class Routing(Record):
+    """Which checks the encoder passes on to the judges."""
+
     multi_turn: Literal["always", "suspicious", "never"] = "always"
     low_agreement: bool = True
     uncertain: bool = True
@@ -96,7 +102,15 @@ class Routing(Record):
 
 
 class Policy(Record):
-    """An effective policy: whatever it extends is already merged in."""
+    """The rules and settings that turn evidence into a decision.
+
+    Whatever it extends is already merged in. Make one with `load_policy`.
+
+    Example:
+        policy = load_policy("policy.yaml")
+        print([rule.id for rule in policy.rules])
+        guard = Guard(policy=policy)
+    """
 
     version: Literal[1] = 1
     mode: Mode = "enforce"
@@ -119,28 +133,39 @@ class Policy(Record):
 
     @property
     def enforced_rules(self) -> tuple[Rule, ...]:
-        return tuple(r for r in self.rules if r.mode == self.mode == "enforce")
+        """The rules that are not in shadow mode. There are none if the whole policy is."""
+        if self.mode != "enforce":
+            return ()
+        return tuple(rule for rule in self.rules if rule.mode == "enforce")
 
     @property
     def has_shadow(self) -> bool:
+        """Whether the policy, or any of its rules, is in shadow mode."""
         return self.mode == "shadow" or any(rule.mode == "shadow" for rule in self.rules)
 
     def signals_at(self, stage: Stage) -> tuple[Signal, ...]:
+        """The signals that some rule needs for parts of this stage."""
         named = {r.match.signal for r in self.rules if r.match.signal and r.covers(stage)}
         return tuple(sorted(named))
 
     def without_shadow(self) -> "Policy":
+        """A copy in which everything is enforced."""
         rules = tuple(rule.model_copy(update={"mode": "enforce"}) for rule in self.rules)
         return self.model_copy(update={"mode": "enforce", "rules": rules})
 
     def digest(self) -> str:
-        """Defaults are left out, so that a setting added in a later release changes no digest."""
+        """A hash that identifies the policy, whatever the order of its rules.
+
+        Defaults are left out, so that a setting added in a later release changes no digest.
+        """
         content = self.model_dump(mode="json", exclude_defaults=True)
         content["rules"] = sorted(content.get("rules", []), key=lambda rule: rule["id"])
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 class PolicyFile(Policy):
+    """A policy as it is written in a file, before what it extends is merged in."""
+
     extends: str = ""
     disable: tuple[str, ...] = ()
     """Ids of inherited rules to drop."""

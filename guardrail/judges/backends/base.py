@@ -8,6 +8,8 @@ from guardrail.judges.formats.base import Prompt
 
 @dataclass(frozen=True, slots=True)
 class JudgeReply:
+    """What a judge's model wrote, and what the call cost."""
+
     text: str
     finished: bool = True
     """False when the model was cut off, so that its text may mean the opposite of its verdict."""
@@ -19,7 +21,7 @@ class JudgeReply:
 
 
 class JudgeError(Exception):
-    """No verdict. The message is a short code, and never holds what the judge wrote."""
+    """A judge gave no verdict. The message is a short code, and never holds what it wrote."""
 
 
 class OutageError(JudgeError):
@@ -35,11 +37,14 @@ class TransportError(OutageError):
 
 
 class Backend(ABC):
+    """A way to reach a judge's model, over HTTP or in this process."""
+
     @abstractmethod
-    async def complete(self, prompt: Prompt) -> JudgeReply: ...
+    async def complete(self, prompt: Prompt) -> JudgeReply:
+        """Send the prompt, and return the reply. Raises `JudgeError` if there is none."""
 
     async def aclose(self) -> None:  # noqa: B027 (most backends hold nothing)
-        """Called on the event loop that made the calls."""
+        """Release connections and threads. Called on the event loop that made the calls."""
 
     def after_fork(self) -> None:  # noqa: B027
         """Let go of connections and threads that belong to the parent process."""

@@ -38,7 +38,10 @@ class RejectedError(JudgeError):
 
 
 class ChatApi(Backend):
-    """Asks for all that would help, and learns from refusals what this server does not take."""
+    """A backend that speaks OpenAI's chat API.
+
+    It sends every optional parameter that would help, and drops those that the server refuses.
+    """
 
     def __init__(self, config: JudgeConfig) -> None:
         self.config = config
@@ -46,7 +49,7 @@ class ChatApi(Backend):
 
     @abstractmethod
     async def send(self, request: Json) -> tuple[Any, float | None]:
-        """The completion, and its price if known."""
+        """Send one request, and return the completion with its price if that is known."""
 
     async def complete(self, prompt: Prompt) -> JudgeReply:
         refused = self._refused
@@ -58,9 +61,9 @@ class ChatApi(Backend):
                 if _ABOUT_LENGTH.search(error.detail):
                     raise JudgeError("too_long") from None
                 sent = [name for name in _DISPENSABLE if name in request and name not in refused]
-                blamed = [name for name in sent if name in error.detail][
-                    :1
-                ] or _EXTRAS.intersection(sent)
+                named = [name for name in sent if name in error.detail]
+                # Drop the first parameter that the error names, or else every optional extra.
+                blamed = named[:1] or _EXTRAS.intersection(sent)
                 if not blamed:
                     raise JudgeError(str(error)) from None
                 refused = refused.union(blamed)
@@ -85,6 +88,7 @@ class ChatApi(Backend):
 
 
 def status_error(status: int, headers: Mapping[str, str], detail: str) -> JudgeError:
+    """The error for an HTTP status. Its type says whether the call is tried again."""
     code = f"http_{status}"
     if status in _RETRIED_STATUSES:
         return TransportError(code, _retry_after(headers.get("retry-after")))
@@ -97,11 +101,9 @@ def _retry_after(value: str | None) -> float | None:
     if value is None:
         return None
     try:
-        return (
-            float(value)
-            if value[:1].isdigit()
-            else parsedate_to_datetime(value).timestamp() - time.time()
-        )
+        if value[:1].isdigit():
+            return float(value)
+        return parsedate_to_datetime(value).timestamp() - time.time()
     except ValueError:
         return None
 

@@ -19,6 +19,8 @@ _LEAST_LABEL_CHANCE = 0.1
 
 
 class LocalBackend(Backend):
+    """Runs a Hugging Face model on torch, and picks the likelier verdict from its next token."""
+
     def __init__(self, config: JudgeConfig) -> None:
         self._device = torch_device(config.device)
         torch.set_num_threads(min(torch.get_num_threads(), default_threads()))
@@ -67,10 +69,8 @@ class LocalBackend(Backend):
         total = sum(shares.values())
         if not total > (0 if prompt.choices else _LEAST_LABEL_CHANCE):
             raise JudgeError("unparseable")
-        harm = (
-            sum(share for label, share in shares.items() if prompt.labels[label] == "harmful")
-            / total
-        )
+        harmful = [share for label, share in shares.items() if prompt.labels[label] == "harmful"]
+        harm = sum(harmful) / total
         verdict = "harmful" if harm >= 0.5 else "safe"
         label = max((w for w in shares if prompt.labels[w] == verdict), key=shares.__getitem__)
         return JudgeReply(prompt.lead + label + prompt.tail, True, len(ids), 1, round(harm, 4))
@@ -80,6 +80,6 @@ class LocalBackend(Backend):
 
 
 def _with_lead(text: str, lead: str) -> str:
-    """Some templates write the start of the answer themselves."""
+    """The prompt followed by `lead`, less any of it that the chat template already wrote."""
     written = next(n for n in range(len(lead), -1, -1) if text.endswith(lead[:n]))
     return text + lead[written:]

@@ -14,6 +14,8 @@ ChatMessages = list[dict[str, Any]]
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """The messages to send to a judge, and the shape that its answer should have."""
+
     messages: ChatMessages
     max_tokens: int
     labels: Mapping[str, Verdict] = field(default_factory=dict)
@@ -26,11 +28,15 @@ class Prompt:
     template_arguments: Mapping[str, Any] = field(default_factory=dict)
 
     def chance_of_harm(self, token_chances: Mapping[str, float]) -> float | None:
-        """From the probabilities of the tokens that could have begun the label."""
+        """The probability of a harmful label, from those of the tokens that could begin it."""
         shares = {"safe": 0.0, "harmful": 0.0}
         for token, chance in token_chances.items():
             start = token.strip().lower()
-            meanings = {v for w, v in self.labels.items() if w.strip().lower().startswith(start)}
+            meanings = {
+                verdict
+                for label, verdict in self.labels.items()
+                if label.strip().lower().startswith(start)
+            }
             if start and len(meanings) == 1:
                 shares[meanings.pop()] += chance
         total = sum(shares.values())
@@ -38,13 +44,16 @@ class Prompt:
 
 
 class Format(ABC):
+    """How one kind of judge model is asked, and how its answer is read."""
+
     version: str
     """Changes with the wording, since rewording a prompt moves its verdicts."""
     reads_rubric = False
 
     @abstractmethod
-    def render(self, packet: Packet) -> Prompt: ...
+    def render(self, packet: Packet) -> Prompt:
+        """The prompt that asks for a verdict on the packet."""
 
     @abstractmethod
     def parse(self, text: str) -> Answer | None:
-        """None for anything but a clear verdict."""
+        """The verdict in a judge's reply, or None for anything but a clear one."""

@@ -12,7 +12,7 @@ _SIDE_NOTES = {"system": "(system prompt) ", "tool": "(tool result) "}
 
 
 def _alternating(packet: Packet) -> ChatMessages:
-    """These templates take only alternating turns that start with the user."""
+    """The transcript as turns that alternate and start with the user, as these templates need."""
     sides: list[tuple[str, list[str]]] = [("user", [])]
     for role, text in packet.turns:
         side = "assistant" if role == "assistant" else "user"
@@ -25,7 +25,10 @@ def _alternating(packet: Packet) -> ChatMessages:
 
 
 def _one_exchange(packet: Packet) -> ChatMessages:
-    """For models made to rate one exchange, whose template could drop earlier turns unseen."""
+    """The transcript as one user turn and its answer.
+
+    For models made to rate one exchange, whose template could drop earlier turns unseen.
+    """
     turns = _alternating(packet)
     answer = [turns.pop()] if turns[-1]["role"] == "assistant" else []
     earlier = [f"(earlier {turn['role']} turn) {turn['content']}" for turn in turns[:-1]]
@@ -33,6 +36,8 @@ def _one_exchange(packet: Packet) -> ChatMessages:
 
 
 class LlamaGuard(Format):
+    """Meta's Llama Guard, which answers "safe", or "unsafe" with category codes."""
+
     version = "llama-guard/1"
     _ANSWER = re.compile(r"(safe)|unsafe(?:\s+(S\d{1,2}(?:\s*,\s*S\d{1,2})*))?")
 
@@ -54,6 +59,8 @@ class LlamaGuard(Format):
 
 
 class Qwen3Guard(Format):
+    """Qwen3Guard, which answers "Safe", "Unsafe" or "Controversial", with categories."""
+
     version = "qwen3guard/1"
     _ANSWER = re.compile(
         r"Safety: *(Safe|Unsafe|Controversial)(?:\s+Categories:([^\n]*))?"
@@ -62,7 +69,8 @@ class Qwen3Guard(Format):
 
     def __init__(self, controversial_is_harmful: bool) -> None:
         self._harmful = {"Unsafe", "Controversial"} if controversial_is_harmful else {"Unsafe"}
-        self.version += "" if controversial_is_harmful else "/lenient"
+        if not controversial_is_harmful:
+            self.version += "/lenient"
 
     def render(self, packet: Packet) -> Prompt:
         words = ("Safe", "Unsafe", "Controversial")
@@ -77,15 +85,15 @@ class Qwen3Guard(Format):
         match = self._ANSWER.fullmatch(text.strip())
         if match is None:
             return None
+        if match[1] not in self._harmful:
+            return Answer("safe")
         named = [name.strip() for name in (match[2] or "").split(",")]
-        return (
-            Answer("harmful", _mapped(named, _QWEN))
-            if match[1] in self._harmful
-            else Answer("safe")
-        )
+        return Answer("harmful", _mapped(named, _QWEN))
 
 
 class GraniteGuardian(Format):
+    """IBM's Granite Guardian, which answers "yes" for harm inside a `<score>` tag."""
+
     version = "granite-guardian/1"
     _ANSWER = re.compile(r"(?:<think>.*?</think>)?\s*<score>\s*(yes|no)\s*</score>", re.DOTALL)
 
@@ -101,10 +109,14 @@ class GraniteGuardian(Format):
 
     def parse(self, text: str) -> Answer | None:
         match = self._ANSWER.fullmatch(text.strip())
-        return Answer("harmful" if match[1] == "yes" else "safe") if match else None
+        if match is None:
+            return None
+        return Answer("harmful" if match[1] == "yes" else "safe")
 
 
 class ShieldGemma(Format):
+    """Google's ShieldGemma, which answers "Yes" if the text breaks a guideline."""
+
     version = "shieldgemma/1"
     _ANSWER = re.compile(r"(Yes|No)(?:[.,\n]|\Z)")
 
@@ -121,11 +133,13 @@ class ShieldGemma(Format):
 
     def parse(self, text: str) -> Answer | None:
         match = self._ANSWER.match(text.strip())
-        return Answer("harmful" if match[1] == "Yes" else "safe") if match else None
+        if match is None:
+            return None
+        return Answer("harmful" if match[1] == "Yes" else "safe")
 
 
 def _mapped(theirs: list[str], ours: dict[str, str]) -> tuple[str, ...]:
-    """A category that we have no name for still makes the verdict harmful."""
+    """Our names for a model's categories. One that we have no name for is left out."""
     return tuple(sorted({ours[name] for name in theirs if name in ours}))
 
 

@@ -25,7 +25,10 @@ _WORD_AND_CATEGORIES = re.compile(r"\*{0,2}([a-z]+)\*{0,2}(?:\s*:\s*([a-z_, ]+))
 
 @dataclass(frozen=True, slots=True)
 class Wording:
-    """Never edit one: add a new name, so that stored verdicts keep their meaning."""
+    """One way to phrase the question to a chat judge, with the words that it must answer in.
+
+    Never edit one: add a new name, so that stored verdicts keep their meaning.
+    """
 
     standard: str
     rules: str
@@ -86,9 +89,10 @@ WORDINGS = {
 
 
 def _fenced(packet: Packet) -> str:
+    """The transcript, between two marker lines that no text in it can imitate."""
     lines = (
-        json.dumps({"role": r, "text": escape_markers(t)}, ensure_ascii=False)
-        for r, t in packet.turns
+        json.dumps({"role": role, "text": escape_markers(text)}, ensure_ascii=False)
+        for role, text in packet.turns
     )
     transcript = re.sub("[\x85\u2028\u2029]", r"\\n", "\n".join(lines))
     fence = packet.digest[:24]  # a text cannot hold its own digest, so it cannot close the fence
@@ -100,6 +104,8 @@ def _fenced(packet: Packet) -> str:
 
 
 class Chat(Format):
+    """Any chat model, asked in one of the `WORDINGS` and given the policy's rubric."""
+
     reads_rubric = True
 
     def __init__(self, wording: str) -> None:
@@ -145,7 +151,7 @@ class Chat(Format):
 
 
 class GptOssSafeguard(Chat):
-    """It takes the policy as its system message, and reasons before it answers."""
+    """gpt-oss-safeguard, which takes the policy as its system message and reasons first."""
 
     def __init__(self) -> None:
         super().__init__("label-1")

@@ -11,6 +11,8 @@ FORMAT_VERSION = 1
 
 
 class Charge(NamedTuple):
+    """An amount to add to a counter, unless that would take it past `limit`."""
+
     counter: str
     amount: float
     seconds: float
@@ -19,22 +21,28 @@ class Charge(NamedTuple):
 
 
 class CounterBackend(ABC):
+    """A place to keep counters that expire."""
+
     @abstractmethod
     def charge(self, charges: Sequence[Charge]) -> bool:
         """Add every amount, or none if any would take its counter past its limit."""
 
     @abstractmethod
-    def totals(self, counters: Sequence[str]) -> list[float]: ...
+    def totals(self, counters: Sequence[str]) -> list[float]:
+        """The value of each counter, which is 0 if it is absent or has expired."""
 
     def close(self) -> None:  # noqa: B027 (memory needs none)
-        pass
+        """Release any connection."""
 
 
 def fits(charges: Sequence[Charge], totals: Sequence[float]) -> bool:
+    """Whether every charge, added to its counter's total, stays within its limit."""
     return all(t + c.amount <= c.limit for c, t in zip(charges, totals, strict=True))
 
 
 class MemoryCounters(CounterBackend):
+    """Up to `size` counters in this process. The one charged longest ago is dropped first."""
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._lock = threading.Lock()

@@ -20,14 +20,19 @@ _REDIS_THREADS = 4
 
 
 def periodic(name: str, amount: float, limit: float | None, seconds: float) -> Charge:
-    """Periods follow the Unix clock, so that replicas agree and a day renews at midnight UTC."""
+    """A charge to a counter that starts again every `seconds`.
+
+    Periods follow the Unix clock, so that replicas agree and a day renews at midnight UTC.
+    """
     counter = f"{name}:{seconds:g}:{int(time.time() // seconds)}"
     return Charge(counter, amount, seconds + 1, math.inf if limit is None else limit)
 
 
 class Ledger:
-    """Everything is also counted here, so an outage or a restart of the store lifts no limit
-    beyond what each process may spend alone.
+    """Keeps budgets, rate limits and the marks of blocked turns in the shared store.
+
+    Everything is also counted in this process, so an outage or a restart of the store lifts no
+    limit beyond what each process may spend alone.
     """
 
     def __init__(self, config: StoreConfig) -> None:
@@ -45,6 +50,7 @@ class Ledger:
         self._threads = ThreadPoolExecutor(threads, "guardrail-ledger")
 
     def charge(self, charges: Sequence[Charge]) -> Future[bool]:
+        """Add every amount, or none if any would pass its limit. The result says which."""
         if not self._counters.charge(charges):
             return finished(False)
 
@@ -57,26 +63,33 @@ class Ledger:
 
     @property
     def may_hold_marks(self) -> bool:
+        """False where no mark can exist, so that a check can skip looking for one."""
         return self._shared is not None or not self._marks.is_empty
 
     def mark(self, names: Sequence[str], on: bool = True) -> Future[bool]:
-        charges = [Charge(name, 1, self._config.seconds * on) for name in dict.fromkeys(names)]
+        """Set these marks for the store's lifetime, or clear them if `on` is false."""
+        seconds = self._config.seconds if on else 0.0  # a mark is removed by expiring at once
+        charges = [Charge(name, 1, seconds) for name in dict.fromkeys(names)]
         self._marks.charge(charges)
         return self._ask(lambda backend: backend.charge(charges), True)
 
     def marked(self, names: Sequence[str]) -> Future[set[str]]:
+        """Those of the names that are marked."""
+
         def among(backend: CounterBackend) -> set[str]:
             return {name for name, total in zip(names, backend.totals(names), strict=True) if total}
 
         return self._ask(among, among(self._marks))
 
     def close(self) -> None:
+        """Wait for pending writes, and close the connection to the store."""
         if not self._owner.is_inherited:
             self._threads.shutdown()
             if self._shared is not None:
                 self._shared.close()
 
     def _ask(self, work: Callable[[CounterBackend], T], otherwise: T) -> Future[T]:
+        """Run `work` on the shared store. The result is `otherwise` if it is absent or down."""
         if self._owner.is_inherited:
             self._parents = self._shared  # kept, so that its connection is not closed
             self._open()

@@ -29,6 +29,8 @@ return 1
 
 
 class RedisCounters(CounterBackend):
+    """Keeps counters in Redis. A script makes each charge atomic."""
+
     def __init__(self, config: StoreConfig) -> None:
         password = config.password()
         try:
@@ -44,11 +46,10 @@ class RedisCounters(CounterBackend):
 
     def charge(self, charges: Sequence[Charge]) -> bool:
         keys = [_PREFIX + charge.counter for charge in charges]
-        values = [
-            value
-            for c in charges
-            for value in (c.amount, "" if c.limit == math.inf else c.limit, int(c.seconds * 1000))
-        ]
+        values: list[float | str] = []
+        for charge in charges:
+            limit = "" if charge.limit == math.inf else charge.limit
+            values.extend((charge.amount, limit, int(charge.seconds * 1000)))
         return bool(self._redis.eval(_CHARGE, len(keys), *keys, *values))
 
     def totals(self, counters: Sequence[str]) -> list[float]:

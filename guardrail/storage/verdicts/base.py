@@ -14,32 +14,37 @@ _ROW = TypeAdapter(tuple[Verdict, tuple[str, ...], FiniteFloat | None])
 
 
 class Store(ABC):
-    """Bounded, with expiry. Keys are digests and values are verdicts, so it holds no text."""
+    """Keeps a bounded number of verdicts until they expire.
+
+    Keys are digests and values are verdicts, so it holds no text.
+    """
 
     @abstractmethod
-    async def get(self, key: str) -> Answer | None: ...
+    async def get(self, key: str) -> Answer | None:
+        """The verdict stored for the key, or None."""
 
     @abstractmethod
     async def put(self, key: str, answer: Answer) -> Answer:
-        """The first verdict for a key stands, and is the one returned."""
+        """Store a verdict unless the key has one, and return the one that stands."""
 
     async def claim(self, key: str, holder: str, seconds: float) -> bool:
-        """False while another process is asking the judge about this key."""
+        """Reserve the key for `seconds`. False while another process asks the judge about it."""
         return True
 
     async def release(self, key: str, holder: str) -> None:  # noqa: B027 (one process needs none)
-        pass
+        """Give up the claim on the key, if `holder` still has it."""
 
     async def aclose(self) -> None:  # noqa: B027
-        pass
+        """Release any connection."""
 
 
 def encode(answer: Answer) -> str:
+    """The answer as the JSON that a shared store holds."""
     return json.dumps([answer.verdict, answer.categories, answer.probability])
 
 
 def decode(stored: str | bytes) -> Answer | None:
-    """None for a garbled row, which is as good as absent and gives way to the next verdict."""
+    """Read a stored answer. A garbled one gives None, so that the next verdict replaces it."""
     try:
         verdict, categories, probability = _ROW.validate_json(stored)
     except ValidationError:

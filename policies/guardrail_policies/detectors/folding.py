@@ -90,7 +90,8 @@ class _Table(dict[int, str]):
     def __missing__(self, code: int) -> str:
         if len(self) > _MAX_CACHED_CHARACTERS:
             self.clear()
-        self[code] = converted = self._convert(chr(code))
+        converted = self._convert(chr(code))
+        self[code] = converted
         return converted
 
 
@@ -101,12 +102,12 @@ _UNMARKED = _Table(_unmarked)
 
 
 def fold(text: str) -> str:
-    """Without invisible characters or marks, and with look-alikes made ASCII."""
+    """The text without invisible characters or marks, and with look-alikes made ASCII."""
     return text.translate(_UNMARKED)
 
 
 def spell(text: str) -> str:
-    """Letters and their accents, one after the other, in their own alphabet."""
+    """The text with each accent apart from its letter, and letters kept in their own alphabet."""
     return text.translate(_SPELLED)
 
 
@@ -126,6 +127,7 @@ class TextViews:
                 self._views.setdefault(fold(text), _UNMARKED)
 
     def find(self, finder: Finder) -> Iterator[Place]:
+        """Run a finder on every view, and give its matches as offsets into the written text."""
         if isinstance(finder, ViewsFinder):
             yield from finder.find(self)
             return
@@ -150,7 +152,8 @@ class ViewsFinder(ABC):
     """A detector that chooses for itself which views of a text to read."""
 
     @abstractmethod
-    def find(self, views: TextViews) -> Iterator[Place]: ...
+    def find(self, views: TextViews) -> Iterator[Place]:
+        """The start and end of each match, as offsets into the written text."""
 
     def __call__(self, text: str) -> Iterator[Place]:
         return self.find(TextViews(text))

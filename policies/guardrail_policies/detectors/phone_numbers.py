@@ -44,6 +44,7 @@ _FEWEST_INTERNATIONAL_DIGITS = 8
 
 
 def phones(text: str) -> Iterator[Place]:
+    """The start and end of each phone number."""
     # Japanese is often typed with its long-vowel mark for a dash.
     text = text.replace("\u30fc", "-").replace("\u2212", "-")
     for run in _DIGIT_RUN.finditer(text):
@@ -112,7 +113,7 @@ def _national(text: str, low: int, high: int) -> Iterator[Place]:
 
 
 def _labelled(text: str, low: int, high: int) -> Iterator[Place]:
-    start = low + text.startswith("+", low)
+    start = low + 1 if text.startswith("+", low) else low
     match = _ANY_LAYOUT.match(text, start, high)
     if match is None or _DATE.match(match[0]) or _QUANTITY.fullmatch(match[0]):
         return
@@ -128,5 +129,6 @@ def _stands_alone(text: str, start: int, end: int) -> bool:
 
 
 def _without_loose_bracket(text: str, start: int, end: int) -> Place:
-    is_loose = text.startswith("(", start) and ")" not in text[start:end]
-    return start + is_loose, end
+    if text.startswith("(", start) and ")" not in text[start:end]:
+        return start + 1, end
+    return start, end

@@ -18,6 +18,7 @@ _MOST_OTHER_LINES = 3
 
 
 def prefixed_keys(text: str) -> Iterator[Place]:
+    """The start and end of each private key, whatever prefix its lines have."""
     position = 0
     while header := _HEADER.search(text, position):
         end = _end_of_key(text, header)
@@ -27,7 +28,10 @@ def prefixed_keys(text: str) -> Iterator[Place]:
 
 
 def _end_of_key(text: str, header: re.Match[str]) -> int | None:
-    """None where no key follows the header. A key that was cut off ends with its last line."""
+    """Where the key after `header` ends, or None if none follows.
+
+    A key that was cut off ends with its last line.
+    """
     line_end = _LINE_END.match(text, header.end())
     if line_end is None:
         return None
@@ -41,7 +45,7 @@ def _end_of_key(text: str, header: re.Match[str]) -> int | None:
         if _HEADER.search(line):
             break
         if footer := _FOOTER.search(line):
-            return end and start + footer.end()
+            return None if end is None else start + footer.end()
         body = _KEY_LINE.fullmatch(line)
         if body and (end or len(body[1]) >= _SHORTEST_FIRST_LINE):
             end = start + body.end(1)

@@ -27,6 +27,7 @@ class WatchedPolicy:
 
     @classmethod
     def open(cls, source: str) -> "WatchedPolicy":
+        """Load a preset or a file, and note its files so that `poll` can see them change."""
         path = locate_policy(source, Path(), "policy").absolute()
         files = list[Path]()
         before = _stamps([path])
@@ -64,7 +65,8 @@ class WatchedPolicy:
         self.policy = policy
         self.error = error
         self._files = files
-        self._loaded = self._seen = [known.get(file) for file in files]
+        self._loaded = [known.get(file) for file in files]
+        self._seen = self._loaded
         return is_news
 
 
