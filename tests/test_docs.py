@@ -20,8 +20,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(opening):
+    # The tutorial's blocks depend on each other, so test_tutorial.py runs them in order.
+    pages = [page for page in PAGES if page.name != "tutorial.md"]
     found = (
-        (page, re.findall(rf"```{opening}\n(.*?)```", page.read_text(), re.S)) for page in PAGES
+        (page, re.findall(rf"```{opening}\n(.*?)```", page.read_text(), re.S)) for page in pages
     )
     return [pytest.param(text, id=page.name) for page, texts in found for text in texts]
 
