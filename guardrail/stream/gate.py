@@ -178,8 +178,8 @@ class StreamGate:
         ask_encoder = self._models_decide and is_flowing and not channel.rules_only
         # Only the first look at the history can find anything new in it.
         with_history = ask_encoder and not self._has_read_history
-        self._has_read_history |= with_history
         exchange = self._exchange([channel.part(offset, end)], with_history)
+        self._has_read_history |= with_history and bool(exchange.judged())
         window = Window(channel.cleared - offset, boundary - offset)
         segment = yield from self._cascade.check_segment(
             exchange, self._context, window, ask_encoder

@@ -50,7 +50,7 @@ class Piece:
 
     def key(self) -> bytes:
         """A hash under which a stream's passage is remembered, so that it is scored once."""
-        content = ascii((self.passage.sentences, self.request, self.stream))
+        content = ascii((self.passage.sentences, self.request, self.signals, self.stream))
         return hashlib.blake2b(content.encode(), digest_size=16).digest()
 
 
@@ -100,7 +100,7 @@ class TieredEncoder(Encoder[Piece]):
                 self._of_streams[keys[index]] = scores[index]
         while len(self._of_streams) > _REMEMBERED_PASSAGES:
             self._of_streams.popitem(last=False)
-        return [replace(scores[i], start=piece.passage.start) for i, piece in enumerate(pieces)]
+        return [_moved(scores[i], piece.passage.start) for i, piece in enumerate(pieces)]
 
     def queries(self, pieces: Sequence[Piece]) -> list[Query]:
         """Tokenize the pieces, and list the questions to ask of each."""
@@ -182,6 +182,18 @@ class TieredEncoder(Encoder[Piece]):
         kept = sum(score >= threshold for score in scores)
         places = tuple(sorted((start, end) for _, start, end in worst[:kept]))
         return SignalScore(score=round(scores[0], 6), threshold=threshold, places=places)
+
+
+def _moved(score: WindowScore, start: int) -> WindowScore:
+    """A stream's segments and its final check count a passage's place from different starts."""
+    shift = start - score.start
+    if not shift:
+        return score
+    signals = {
+        name: (logit, low + shift, high + shift)
+        for name, (logit, low, high) in score.signals.items()
+    }
+    return replace(score, start=start, signals=signals)
 
 
 def _signal_questions(subject: Subject) -> tuple[tuple[Signal, Question], ...]:
