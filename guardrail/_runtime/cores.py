@@ -9,12 +9,16 @@ _MOST_USEFUL = 8
 
 
 def default_threads(root: Path = Path("/")) -> int:
-    """The container's CPU quota counts: threads past it only get the process throttled."""
+    """The number of threads worth using: the available cores, up to 8.
+
+    The container's CPU quota counts too: threads past it only get the process throttled.
+    """
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, min(cores or 1, _MOST_USEFUL, *(int(quota) for quota in _quotas(root))))
 
 
 def _quotas(root: Path) -> Iterator[float]:
+    """The CPU quota, in cores, of each control group above this process that has one."""
     mount = root / "sys/fs/cgroup"
     groups = {Path()}
     for line in _words(root / "proc/self/cgroup"):

@@ -8,6 +8,7 @@ from guardrail.errors import ConfigError
 
 @contextmanager
 def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Turn a failed import inside the block into a `ConfigError` naming the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

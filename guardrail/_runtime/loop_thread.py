@@ -8,6 +8,8 @@ from guardrail._runtime.forks import Owner
 
 
 class LoopThread:
+    """Starts an event loop on a daemon thread. Any thread may submit work to `loop`."""
+
     def __init__(self, name: str, clean_up: Callable[[], Awaitable[None]] | None = None) -> None:
         self.loop = asyncio.new_event_loop()
         self._owner = Owner()
@@ -21,6 +23,7 @@ class LoopThread:
         return self._owner.is_inherited
 
     def stop(self) -> None:
+        """Cancel what still runs, call `clean_up`, and wait up to 5 seconds for the thread."""
         if not self.is_inherited:
             self.loop.call_soon_threadsafe(self.loop.stop)
             if self._thread is not threading.current_thread():

@@ -1,4 +1,8 @@
-"""Running a generator that waits on futures, with no event loop."""
+"""Steps: generators that yield a future wherever they must wait.
+
+The same steps can be driven by callbacks (`run`), on this thread (`wait`) or in an asyncio task
+(`awaited`), so a check is written once and needs no event loop.
+"""
 
 import asyncio
 import contextlib
@@ -11,13 +15,18 @@ Steps = Generator[Future[Any], None, T]
 
 
 def wait_for(future: Future[T]) -> Steps[T]:
+    """Wait for a future inside steps: `result = yield from wait_for(future)`."""
     if not future.done():
         yield future
     return future.result()
 
 
 def run(steps: Steps[T]) -> Future[T]:
-    """Each step runs on the thread that finished the one before. Cancelling reaches inward."""
+    """Start the steps without blocking, and return a future of their result.
+
+    Each step runs on the thread that finished the one before. Cancelling the result cancels the
+    future that the steps are waiting for.
+    """
     result: Future[T] = Future()
 
     def advance(_: object = None) -> None:
@@ -59,16 +68,19 @@ async def awaited(steps: Steps[T]) -> T:
 
 
 def finished(value: T) -> Future[T]:
+    """A future that already holds `value`."""
     future: Future[T] = Future()
     future.set_result(value)
     return future
 
 
 def settle(future: Future[T], value: T) -> None:
+    """Give the future its result, unless it is already done or cancelled."""
     with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
         future.set_result(value)
 
 
 def fail(future: Future[Any], error: BaseException) -> None:
+    """Give the future an error, unless it is already done or cancelled."""
     with contextlib.suppress(InvalidStateError):
         future.set_exception(error)

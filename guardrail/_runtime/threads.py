@@ -15,7 +15,7 @@ MOST_THREADS = 4
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
-    """On one of `MOST_THREADS` that the process shares. More work waits its turn."""
+    """Run `work` on one of the `MOST_THREADS` that the process shares. More work waits its turn."""
     try:
         return _pool(os.getpid()).submit(work)
     except RuntimeError:  # the interpreter is ending
@@ -29,7 +29,7 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 def in_daemon_thread(work: Callable[[], T], name: str) -> Future[T]:
-    """On a new thread, which does not keep the process alive if the work never ends."""
+    """Run `work` on a new thread, which does not keep the process alive if it never ends."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 

@@ -22,6 +22,8 @@ MOST_HELD_BYTES = 32_000_000
 
 
 class AuditLog:
+    """Writes each decision to a file. While writes fail, a bounded number wait in memory."""
+
     def __init__(self, config: AuditConfig, encoder_digest: str | None) -> None:
         self._config = config
         self._encoder_digest = encoder_digest
@@ -45,10 +47,14 @@ class AuditLog:
 
     @property
     def refuses(self) -> bool:
+        """Whether new checks are refused, because writes fail and `when_failing` says so."""
         return self.failure is not None and self._config.when_failing == "refuse"
 
     def record(self, decision: Decision, trail: Trail, policy: Policy) -> None:
-        """The line is with the operating system before the decision is acted on."""
+        """Write one decision, or hold it in memory if the write fails.
+
+        The line is with the operating system before the decision is acted on.
+        """
         line = records.decision_line(decision, trail, self._encoder_digest, self._config.text)
         if self._owner.is_inherited:
             self._reset()
@@ -64,16 +70,19 @@ class AuditLog:
             self._flush()
 
     def retry(self) -> None:
+        """If writes have been failing, try again to write the records that wait."""
         if self.failure is not None and not self._owner.is_inherited:
             with self._lock:
                 self._flush()
 
     def refuse_if_failing(self) -> None:
+        """Retry, then raise `OverloadedError` if new checks must still be refused."""
         self.retry()
         if self.refuses:
             raise OverloadedError(f"the audit log cannot be written ({self.failure})")
 
     def close(self) -> None:
+        """Close the file. Decisions that still cannot be written are counted in a gap mark."""
         if not self._owner.is_inherited:
             self.retry()
             with self._lock:
@@ -87,7 +96,7 @@ class AuditLog:
                 self._file.close()
 
     def require_complete(self) -> None:
-        """After `close`, for a command, whose exit status must show a loss."""
+        """Raise if `close` lost any decisions, so that a command's exit status shows it."""
         if self._lost_at_close:
             raise GuardrailError(
                 f"audit: {self._lost_at_close:,} decisions never reached {self._file.path}"

@@ -27,6 +27,8 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """One decision read from a log, with its policy. `place` is its file and line."""
+
     place: str
     record: DecisionRecord
     policy: Policy
@@ -34,6 +36,8 @@ class Entry:
 
 @dataclass(frozen=True, slots=True)
 class Fault:
+    """A place in a log where a line is damaged or unfinished, or decisions are missing."""
+
     place: str
     kind: Literal["damaged", "gap", "unfinished"]
     message: str

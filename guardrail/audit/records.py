@@ -32,6 +32,8 @@ class Scope(Record):
 
 
 class Text(Record):
+    """One part of the conversation, as it is recorded when `audit.text` is on."""
+
     part: str
     stage: Stage
     text: str
@@ -44,6 +46,8 @@ class Text(Record):
 
 
 class DecisionRecord(Decision):
+    """A decision as the log holds it, with the evidence from which replay derives it again."""
+
     time: str
     key: str | None = None
     encoder_digest: str | None = None
@@ -55,6 +59,7 @@ class DecisionRecord(Decision):
 def decision_line(
     decision: Decision, trail: Trail, encoder_digest: str | None, with_text: bool
 ) -> bytes:
+    """The line for one decision. It holds the conversation's text only `with_text`."""
     scanned = list(trail.exchange.scanned())
     worst = sorted(trail.history or (), key=lambda r: r.thresholds.uncertain - r.score)[:1]
     scope = Scope(
@@ -84,10 +89,12 @@ def policy_opening(digest: str) -> bytes:
 
 
 def policy_line(policy: Policy, digest: str) -> bytes:
+    """The line that stores a policy, written once a file before the first decision under it."""
     return _line("policy", digest=digest, policy=policy.model_dump())
 
 
 def gap_line(lost: int) -> bytes:
+    """The line that says how many decisions were lost while the log could not be written."""
     return _line("gap", time=_now(), lost=lost)
 
 

@@ -1,4 +1,4 @@
-"""What the check of one piece of a stream comes to."""
+"""The result of checking one piece of a stream."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

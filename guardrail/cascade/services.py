@@ -34,7 +34,10 @@ class Services:
 
     @classmethod
     def open(cls, config: Config, encoder: Scorer | None = None) -> "Services":
-        """`encoder` stands in for the configured one, where that runs in another process."""
+        """Load the detectors and models that `config` names, and open its store and log.
+
+        `encoder` stands in for the configured one, where that runs in another process.
+        """
         detectors = open_detectors(config)
         limits = config.encoder
         if encoder is None and (model := load_encoder(limits)):
@@ -80,7 +83,10 @@ def open_detectors(config: Config) -> DetectorPool:
 
 
 def refuse_unknown_detectors(policy: Policy, known: list[str]) -> None:
-    """A rule that names no known detector would let everything pass in silence."""
+    """Raise `ConfigError` if a rule names a detector that is not `known`.
+
+    Such a rule would let everything pass in silence.
+    """
     for rule in policy.rules:
         name = rule.match.detector
         if name and name not in known:

@@ -16,6 +16,8 @@ _DRAIN_SECONDS = 5
 
 
 class ShadowQueue:
+    """Runs the checks of shadow mode on a background thread, up to a limit."""
+
     def __init__(self, most_checks: int, most_characters: int) -> None:
         self._most_checks = most_checks
         self._most_characters = most_characters
@@ -29,7 +31,7 @@ class ShadowQueue:
         self._characters = 0
 
     def submit(self, steps: Steps[Any], characters: int) -> bool:
-        """False if there is no room."""
+        """Queue a check of this many characters. Returns False if there is no room."""
         if self._owner.is_inherited:
             self._reset()
         with self._changed:
@@ -47,12 +49,16 @@ class ShadowQueue:
         return True
 
     def drain(self) -> None:
+        """Wait a few seconds at most for the queued checks to end."""
         if not self._owner.is_inherited:
             with self._changed:
                 self._changed.wait_for(lambda: not self._checks, _DRAIN_SECONDS)
 
     def _back_here(self, pending: Future[Any]) -> Future[None]:
-        """What follows may be a user's callback, which must not run on the encoder's thread."""
+        """A future that ends on this queue's thread once `pending` is done.
+
+        What follows may be a user's callback, which must not run on the encoder's thread.
+        """
         resumed: Future[None] = Future()
 
         def resume(_: object) -> None:

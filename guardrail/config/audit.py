@@ -9,6 +9,8 @@ from guardrail_policies.evidence import Record
 
 
 class AuditConfig(Record):
+    """Where decisions are logged, how the log rotates, and what happens if it cannot be written."""
+
     path: str = Field(min_length=1)
     text: bool = False
     max_bytes: int = Field(default=100_000_000, ge=10_000)

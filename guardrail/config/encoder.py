@@ -13,6 +13,8 @@ _SERVING_QUEUE_SECONDS = 5.0
 
 
 class EncoderConfig(Record):
+    """Which model scores every text, where it runs, and how much work may wait for it."""
+
     model: str = Field(default="default", min_length=1)
     backend: Literal["onnx", "torch", "vllm"] = "onnx"
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -28,7 +30,10 @@ class EncoderConfig(Record):
     timeout_ms: float = Field(default=10_000, gt=0)
 
     def for_serving(self) -> "EncoderConfig":
-        """A proxy sheds load unasked. A program's checks wait their turn unless it sets a limit."""
+        """A copy for the proxy, in which `queue_seconds` has a default.
+
+        A proxy sheds load unasked. A program's checks wait their turn unless it sets a limit.
+        """
         return self.model_copy(
             update={"queue_seconds": self.queue_seconds or _SERVING_QUEUE_SECONDS}
         )

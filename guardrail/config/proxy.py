@@ -11,12 +11,16 @@ from guardrail_policies.evidence import Record
 
 
 class UpstreamConfig(Record):
+    """A provider that the proxy forwards to, and the models that it serves."""
+
     url: Url
     models: tuple[str, ...] = Field(default=("*",), min_length=1)
     api_key_env: EnvironmentVariable | None = None
 
 
 class KeyConfig(Record):
+    """An API key that clients may use, with its own policy and limits."""
+
     name: Name
     key_env: EnvironmentVariable
     policy: str | None = None
@@ -27,6 +31,8 @@ class KeyConfig(Record):
 
 
 class ProxyConfig(Record):
+    """The proxy's upstreams, API keys and limits."""
+
     upstreams: tuple[UpstreamConfig, ...] = ()
     api_keys_env: EnvironmentVariable | None = None
     keys: tuple[KeyConfig, ...] = ()
@@ -51,4 +57,5 @@ class ProxyConfig(Record):
 
     @property
     def needs_key(self) -> bool:
+        """Whether clients must present one of the proxy's own API keys."""
         return bool(self.api_keys_env or self.keys)

@@ -11,6 +11,8 @@ from guardrail_policies.evidence import Record
 
 
 class StoreConfig(Record):
+    """Where verdicts and counters are kept: in memory, in SQLite or in Redis."""
+
     url: str = "memory"
     password_env: EnvironmentVariable | None = None
     size: int = Field(default=100_000, ge=1)
@@ -30,8 +32,12 @@ class StoreConfig(Record):
 
     @property
     def sqlite_file(self) -> str | None:
-        """`sqlite:FILE`, or with three slashes before FILE as SQLAlchemy writes it."""
+        """The file of a SQLite store, or None for another kind.
+
+        The URL is `sqlite:FILE`, or has three slashes before FILE as SQLAlchemy writes it.
+        """
         return re.sub("^sqlite:(///)?", "", self.url) if self.url.startswith("sqlite:") else None
 
     def password(self) -> str | None:
+        """The password from the environment, if `password_env` names one."""
         return read_key(self.password_env, "store") if self.password_env else None

@@ -23,6 +23,7 @@ EnvironmentVariable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
 def refuse_repeated_names(names: list[str], what: str) -> None:
+    """Raise `ValueError` if a name occurs twice. `what` is the plural for the message."""
     for name, count in Counter(names).items():
         if count > 1:
             raise ValueError(f"two {what} are named {name!r}; give each its own `name`")

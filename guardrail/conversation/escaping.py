@@ -15,7 +15,7 @@ _SPEAKER = re.compile(
 
 
 def escape_markers(text: str) -> str:
-    """Swap the one character that gives a marker its power for one that reads the same."""
+    """Disarm role markers and control tokens, by swapping one character for a look-alike."""
     text = _TAG_OPENING.sub("\u2039", well_formed(text))
     text = _BRACKET_TOKEN.sub("\u27e6", text)
     return _SPEAKER.sub("\\1\ua789", text)

@@ -21,6 +21,8 @@ _CONTEXT_EDGE = 1_500
 
 @dataclass(frozen=True, slots=True)
 class Context:
+    """The user's latest request and earlier ones, with which the encoder reads an answer."""
+
     request: str
     earlier_requests: str
     multi_turn: bool
@@ -29,6 +31,8 @@ class Context:
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
+    """A conversation to check. It ends in a request, or in the response to one."""
+
     messages: list[Message]
     first_new: int
     """Where the messages since the previous assistant turn start."""
@@ -42,6 +46,7 @@ class Exchange:
 
     @classmethod
     def read(cls, raw: object) -> "Exchange":
+        """Read a caller's list of messages. Raises `InputError` if it is malformed or too large."""
         if not isinstance(raw, list | tuple):
             raise InputError(f"messages must be a list of messages, not {type(raw).__name__}")
         if not raw:
@@ -53,7 +58,10 @@ class Exchange:
 
     @classmethod
     def of(cls, messages: list[Message], is_response: bool, continued: bool = False) -> "Exchange":
-        """`continued` says that there are earlier turns, which only the upstream holds."""
+        """Build an exchange from messages that are already read.
+
+        `continued` says that there are earlier turns, which only the upstream holds.
+        """
         if len(messages) > MAX_MESSAGES:
             raise InputTooLargeError(
                 f"{len(messages):,} messages is past the limit of {MAX_MESSAGES:,}"
@@ -82,7 +90,10 @@ class Exchange:
                     yield part, old
 
     def _repeats_names(self, part: Part) -> bool:
-        """A name cannot be edited and history cannot block, so an old name stays, also repeated."""
+        """Whether the part holds only names of tools that the history already has.
+
+        A name cannot be edited and history cannot block, so an old name stays, also repeated.
+        """
         return part.tool is None and _names([part]) <= self.known_names
 
     def tool_calls(self) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ class KeyNames:
         self._repeats: Counter[str] = Counter()
 
     def name(self, original: str, redacted: str) -> str:
+        """The new name of a key: `redacted`, with a number added if another key has that."""
         if (original, redacted) not in self._given:
             name = redacted
             while name in self._taken:
@@ -28,5 +29,8 @@ class KeyNames:
         return self._given[original, redacted]
 
     def replacement(self, match: str, following: str, replacement: str) -> str:
-        """For text that is not known to be JSON, such as structured output."""
+        """The replacement for a match, made distinct if `following` shows that it is in a key.
+
+        This is for text that is not known to be JSON, such as structured output.
+        """
         return self.name(match, replacement) if _KEY_END.match(following) else replacement

@@ -16,6 +16,8 @@ from guardrail.conversation.parts import Field, Path
 
 
 class Use(Enum):
+    """What a string in a message is for, which decides whether it is read and edited."""
+
     TEXT = auto()
     OPAQUE = auto()
     """An id, a signature or binary data. It is not read."""
@@ -42,18 +44,22 @@ TYPED["*"] = TYPED
 
 
 def typed(**places: Any) -> dict[str, Any]:
+    """A table for an object of the API's own, like `TYPED`, with these further keys."""
     return TYPED | places
 
 
 def opaque(*keys: str) -> dict[str, Any]:
+    """A table in which these keys hold ids, signatures or binary data."""
     return dict.fromkeys(keys, Use.OPAQUE)
 
 
 def names(*keys: str) -> dict[str, Any]:
+    """A table in which these keys hold names of tools or servers."""
     return dict.fromkeys(keys, Use.NAME)
 
 
 def of_types(kinds: Collection[str], places: Places) -> dict[str, Any]:
+    """A table that applies `places` to any object whose `type` is one of `kinds`."""
     return {f"<{kind}>": places for kind in kinds}
 
 

@@ -7,6 +7,8 @@ from guardrail_policies.evidence import Signal, Stage
 
 @dataclass(frozen=True, slots=True)
 class Subject:
+    """One text for the encoder to score, with the requests that led to it."""
+
     text: str
     """What is judged. Every token of it is read."""
     request: str = ""

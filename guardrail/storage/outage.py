@@ -11,7 +11,10 @@ _REST_SECONDS = 2
 
 
 class Outage:
-    """Round a use of the store, it swallows a failure and has the store left alone for a while."""
+    """A context manager to put round each use of a store.
+
+    It swallows a failure, and then `is_resting` tells callers to leave the store alone for a while.
+    """
 
     def __init__(self, kept: str) -> None:
         self._kept = kept
@@ -19,6 +22,7 @@ class Outage:
 
     @property
     def is_resting(self) -> bool:
+        """Whether the store failed so recently that it should not be tried yet."""
         down_until = self._down_until
         return down_until is not None and time.monotonic() < down_until
 

@@ -7,6 +7,7 @@ _BUSY_SECONDS = 2
 
 
 def connect(file: str, schema: str) -> sqlite3.Connection:
+    """Open the file in write-ahead mode, and run the `schema` script on it."""
     db = sqlite3.connect(file, _BUSY_SECONDS, isolation_level="IMMEDIATE", check_same_thread=False)
     give_up = time.monotonic() + _BUSY_SECONDS
     while True:

@@ -7,6 +7,7 @@ from guardrail_policies.evidence import Evidence
 
 
 def count_decision(decision: Decision, trail: Trail) -> None:
+    """Add one decision to the metrics, with its timings, failures and votes."""
     key = trail.key or ""
     metrics.DECISIONS.add(1, decision.stage, decision.action, decision.status, decision.route, key)
     for rule in decision.matched:

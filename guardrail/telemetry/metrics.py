@@ -15,6 +15,8 @@ _meter = get_meter("guardrail")
 
 
 class Metric:
+    """One OpenTelemetry instrument: a counter, a level that rises and falls, or a histogram."""
+
     def __init__(
         self, name: str, kind: Literal["count", "level", "seconds"], meaning: str, *labels: str
     ) -> None:
@@ -36,6 +38,7 @@ class Metric:
         ALL.append(self)
 
     def add(self, amount: float, *values: str) -> None:
+        """Record `amount`, with one value for each of the metric's labels."""
         self._record(amount, dict(zip(self.labels, values, strict=True)))
         if self.sink is not None:
             self.sink(amount, values)
@@ -69,6 +72,7 @@ REQUESTS = Metric("proxy.requests", "count", "Requests that the proxy answered",
 
 @contextmanager
 def waiting_in(queue: str) -> Iterator[None]:
+    """Count one check in the named queue's depth until the block ends."""
     QUEUE_DEPTH.add(1, queue)
     try:
         yield

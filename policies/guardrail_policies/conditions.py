@@ -80,4 +80,5 @@ class Condition(Record):
 
     @property
     def reads_text(self) -> bool:
+        """Whether it tests the text itself, and not what the models made of it."""
         return bool(self.pattern or self.words or self.pii or self.secret or self.detector)

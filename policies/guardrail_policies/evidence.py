@@ -19,6 +19,8 @@ Pieces = Annotated[SkipValidation[tuple[tuple[int, int], ...]], Field(exclude=Tr
 
 
 class Record(BaseModel):
+    """The base of settings and evidence: immutable, with no unknown keys and no NaN or infinity."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
@@ -45,6 +47,13 @@ class DetectorFailure(Record):
 
 
 class Redaction(Record):
+    """A rule's order to replace the characters `start:end` of one part.
+
+    Example:
+        for redaction in decision.redactions:
+            print(redaction.rule, redaction.part, redaction.start, redaction.end)
+    """
+
     rule: str
     part: str
     start: int
@@ -54,7 +63,10 @@ class Redaction(Record):
 
 
 class Thresholds(Record):
-    """Scores from `uncertain` up to `confident` are doubtful; `harmful` decides without judges."""
+    """The scores at which the encoder's verdict changes.
+
+    Scores from `uncertain` up to `confident` are doubtful; `harmful` decides without judges.
+    """
 
     uncertain: float = Field(ge=0, le=1)
     harmful: float = Field(ge=0, le=1)
@@ -68,10 +80,13 @@ class Thresholds(Record):
         return self
 
     def at(self, sensitivity: Sensitivity) -> float:
+        """The score from which text counts as harmful at this sensitivity."""
         return {"high": self.uncertain, "normal": self.harmful, "low": self.confident}[sensitivity]
 
 
 class SignalScore(Record):
+    """The encoder's score for one signal, such as injection, in one part."""
+
     score: float = Field(ge=0, le=1)
     threshold: float = Field(ge=0, le=1)
     """From here a rule holds, unless it names a `score` of its own."""
@@ -94,7 +109,12 @@ class Reading(Record):
 
 
 class Vote(Record):
-    """One judge's verdict, or why it gave none."""
+    """One judge's verdict, or why it gave none.
+
+    Example:
+        for vote in decision.votes:
+            print(vote.judge, vote.verdict or vote.failure or "skipped")
+    """
 
     judge: str
     verdict: Verdict | None = None
@@ -119,6 +139,8 @@ class NarrowVotes(Record):
 
 
 class Evidence(Record):
+    """Everything that one check found. A policy decides on this alone."""
+
     stages: tuple[Stage, ...] = ()
     """The kinds of part that the models were to judge."""
     findings: tuple[Finding, ...] = ()

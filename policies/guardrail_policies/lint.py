@@ -7,6 +7,7 @@ from guardrail_policies.schema import Policy
 
 
 def cautions(policy: Policy) -> Iterator[str]:
+    """A warning for each setting or rule that protects less than it may seem to."""
     if policy.mode == "shadow":
         yield "the whole policy is in shadow mode, so it changes no traffic"
     elif watched := [rule.id for rule in policy.rules if rule.mode == "shadow"]:

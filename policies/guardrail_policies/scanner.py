@@ -26,7 +26,10 @@ class Scanner:
         """How many visible characters a stream must look ahead to see a match whole."""
 
     def scan_fields(self, text: Text, lengths: Sequence[int]) -> list[Match]:
-        """Fields are read joined and apart, since joining can hide where a word starts."""
+        """The distinct matches in a text that is made of fields with these lengths.
+
+        Fields are read joined and apart, since joining can hide where a word starts.
+        """
         matches = list(self.scan(text))
         offset = 0
         for length in lengths:

@@ -6,6 +6,7 @@ from guardrail.judges.backends.base import Backend
 
 
 def open_backend(config: JudgeConfig) -> Backend:
+    """Create the backend that a judge's config names."""
     with needs_extra(config.backend, f"judge {config.name}"):
         if config.backend == "litellm":
             from guardrail.judges.backends.litellm import LiteLlmBackend

@@ -11,6 +11,8 @@ _MAX_REPLY_BYTES = 16_000_000
 
 
 class HttpBackend(ChatApi):
+    """Posts each prompt to `/chat/completions` under the judge's `base_url`."""
+
     def __init__(self, config: JudgeConfig) -> None:
         super().__init__(config)
         self._headers = bearer_headers(config.api_key_env, f"judge {config.name}")

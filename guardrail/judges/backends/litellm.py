@@ -12,6 +12,8 @@ _SERVER_SPECIFIC = ("structured_outputs", "chat_template_kwargs")
 
 
 class LiteLlmBackend(ChatApi):
+    """Sends each prompt through LiteLLM, with its retries, cache and logging turned off."""
+
     def __init__(self, config: JudgeConfig) -> None:
         super().__init__(config)
         # Or the import fetches a price table from the network.

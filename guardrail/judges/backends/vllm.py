@@ -14,7 +14,10 @@ from guardrail.judges.formats.base import Prompt
 
 
 class VllmBackend(Backend):
-    """Prompts that arrive while the engine is busy go in together as its next batch."""
+    """Runs a judge on vLLM's engine in this process.
+
+    Prompts that arrive while the engine is busy go in together as its next batch.
+    """
 
     def __init__(self, config: JudgeConfig) -> None:
         self._max_tokens = config.max_tokens

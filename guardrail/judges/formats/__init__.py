@@ -9,7 +9,10 @@ from guardrail.judges.formats.base import Format
 
 
 def formats_for(judges: Sequence[JudgeConfig]) -> Iterator[Format]:
-    """Chat judges that name no prompt get different wordings, so that no one wording decides."""
+    """The format of each judge, in order.
+
+    Chat judges that name no prompt get different wordings, so that no one wording decides.
+    """
     chosen = {judge.prompt for judge in judges}
     wordings = itertools.cycle(sorted(rubric.WORDINGS, key=lambda name: name in chosen))
     for judge in judges:

@@ -15,7 +15,7 @@ CREATE INDEX IF NOT EXISTS {_TABLE}_expiry ON {_TABLE} (expires);
 
 
 class SqliteCounters(CounterBackend):
-    """For one thread at a time."""
+    """Keeps counters in a SQLite file. For one thread at a time."""
 
     def __init__(self, file: str) -> None:
         self._file = file

@@ -7,7 +7,7 @@ from guardrail.storage.verdicts.memory import MemoryStore
 
 
 def open_store(config: StoreConfig) -> Store:
-    """No connection is made until the store is used."""
+    """The verdict store that the config names. No connection is made until it is used."""
     if config.url == "memory":
         return MemoryStore(config)
     if config.sqlite_file is not None:

@@ -7,6 +7,8 @@ from guardrail_policies.evidence import Verdict
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """A judge's verdict on one packet, with any categories that it named."""
+
     verdict: Verdict
     categories: tuple[str, ...] = ()
     probability: float | None = None

@@ -1,4 +1,4 @@
-"""A store whose outage is no store, and never a failed check."""
+"""Going on without the verdict store while it is down."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class BestEffortStore(Store):
+    """Wraps a verdict store. If it is down or slower than `patience`, checks go on without it."""
+
     def __init__(self, store: Store, patience: float) -> None:
         self._store = store
         self._patience = patience

@@ -9,6 +9,8 @@ from guardrail.storage.verdicts.base import Store
 
 
 class MemoryStore(Store):
+    """Keeps verdicts in memory. When it is full, the oldest is dropped."""
+
     def __init__(self, config: StoreConfig) -> None:
         self._config = config
         self._answers: OrderedDict[str, tuple[float, Answer]] = OrderedDict()

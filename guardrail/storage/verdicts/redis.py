@@ -31,6 +31,8 @@ _RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS
 
 
 class RedisStore(Store):
+    """Keeps verdicts in Redis, with claims so that only one replica asks a judge."""
+
     def __init__(self, config: StoreConfig) -> None:
         self._config = config
         password = config.password()

@@ -26,6 +26,8 @@ CREATE TABLE IF NOT EXISTS {_CLAIMS} (key TEXT PRIMARY KEY, holder TEXT, expires
 
 
 class SqliteStore(Store):
+    """Keeps verdicts in a SQLite file, which it uses from a thread of its own."""
+
     def __init__(self, config: StoreConfig, file: str) -> None:
         self._config = config
         self._file = file

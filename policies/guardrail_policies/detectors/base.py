@@ -18,8 +18,9 @@ LONGEST_LOOKAHEAD = 4_096
 class Text:
     """One text that a detector is asked about, with where it comes from.
 
-    Make one to try a detector without a guard:
+    Make one to try a detector without a guard.
 
+    Example:
         spans = find_tickets(Text("See TKT-42", stage="response", context={"tenant": "acme"}))
     """
 
@@ -42,8 +43,9 @@ class Text:
 class Span(NamedTuple):
     """The characters `text.value[start:end]` that a detector found.
 
-    A rule can pick spans by `label`, and by a least `score`:
+    A rule can pick spans by `label`, and by a least `score`.
 
+    Example:
         Span(match.start(), match.end(), label="ticket", score=0.9)
     """
 
@@ -56,14 +58,15 @@ class Span(NamedTuple):
 class Detector(Protocol):
     """Finds spans in a text. A plain function of a `Text` can stand in for one.
 
-    class Tickets:
-        version = "2"
-        lookahead = 16
+    Example:
+        class Tickets:
+            version = "2"
+            lookahead = 16
 
-        def detect(self, text):
-            return [Span(*found.span()) for found in re.finditer(r"TKT-[0-9]+", text.value)]
+            def detect(self, text):
+                return [Span(*found.span()) for found in re.finditer(r"TKT-[0-9]+", text.value)]
 
-    guard = Guard(policy="policy.yaml", detectors={"tickets": Tickets()})
+        guard = Guard(policy="policy.yaml", detectors={"tickets": Tickets()})
     """
 
     @property

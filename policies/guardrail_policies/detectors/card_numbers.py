@@ -19,7 +19,10 @@ _MOST_DIGITS = 19
 
 
 def cards(text: str) -> Iterator[Place]:
-    """A card may sit inside a longer run of numbers, as it does before its expiry date."""
+    """The start and end of each payment card number.
+
+    A card may sit inside a longer run of numbers, as it does before its expiry date.
+    """
     for run in _DIGIT_RUN.finditer(text):
         groups = [group.span() for group in _DIGITS.finditer(text, *run.span())]
         for first, (start, first_end) in enumerate(groups):

@@ -39,6 +39,7 @@ _LONGEST_COMMAND = 200
 
 
 def emails(text: str) -> Iterator[Place]:
+    """The start and end of each e-mail address."""
     if "@" not in text:
         return
     for domain in _DOMAIN.finditer(text):

@@ -87,6 +87,7 @@ class EscapedViews:
                 break
 
     def find(self, finder: Finder) -> Iterator[Place]:
+        """Run a finder on every view, and give its matches as offsets into the written text."""
         if self._inner is None:
             yield from self._written.find(finder)
             return

@@ -11,6 +11,7 @@ _START = compile_regex(r"\b[A-Za-z]{2}\d\d")
 
 
 def ibans(text: str) -> Iterator[Place]:
+    """The start and end of each IBAN, which may be grouped by spaces or dashes."""
     for match in _START.finditer(text):
         start = match.start()
         length = _length_in(match.group()[:2].upper())
@@ -23,7 +24,7 @@ def ibans(text: str) -> Iterator[Place]:
 
 @cache
 def _length_in(country: str) -> int:
-    """Zero for a country that has no IBANs."""
+    """The length of a country's IBANs, or zero if it has none."""
     from stdnum import numdb  # slow to import, and most policies never need it
 
     _, registered = numdb.get("iban").info(country)[0]

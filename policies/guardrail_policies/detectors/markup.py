@@ -28,7 +28,10 @@ _LONGEST_UNFINISHED = 35
 
 
 def replacements(text: str) -> Iterator[Replacement]:
-    """Emphasis need not be closed, since in a stream its other half may be yet to come."""
+    """Each escape, inline tag and emphasis mark in the text, with what is shown in its place.
+
+    Emphasis need not be closed, since in a stream its other half may be yet to come.
+    """
     for match in _MARKUP.finditer(text):
         start, end = match.span()
         if text[start] in EMPHASIS_MARKS:
@@ -46,6 +49,7 @@ def unescaped(text: str) -> str:
 
 
 def without_unfinished(text: str) -> str:
+    """The text without any markup at its end that a stream may not have finished."""
     unfinished = _UNFINISHED.search(text, max(0, len(text) - _LONGEST_UNFINISHED))
     finished = text[: unfinished.start()] if unfinished else text
     return finished.rstrip(EMPHASIS_MARKS)

@@ -10,6 +10,7 @@ from guardrail_policies.detectors.words import Words
 
 
 def compile_regex(pattern: str, case_sensitive: bool = True) -> Any:
+    """Compile an RE2 pattern. Raises `ValueError` if it is not one."""
     options = re2.Options()
     options.case_sensitive = case_sensitive
     options.log_errors = False
@@ -25,6 +26,7 @@ def compile_regex(pattern: str, case_sensitive: bool = True) -> Any:
 
 
 def compile_pattern(pattern: str, case_sensitive: bool = False) -> Finder:
+    """A finder for a rule's `pattern`. Raises `ValueError` if it matches empty text."""
     regex = compile_regex(pattern, case_sensitive)
     if regex.search(""):
         raise ValueError("this pattern matches empty text")
@@ -32,5 +34,5 @@ def compile_pattern(pattern: str, case_sensitive: bool = False) -> Finder:
 
 
 def compile_words(words: Sequence[str], case_sensitive: bool = False) -> Finder:
-    """Whole words or phrases. Any run of white space stands for a space."""
+    """A finder for whole words or phrases. Any run of white space stands for a space."""
     return Words(words, lambda pattern: compile_regex(pattern, case_sensitive))

@@ -33,10 +33,13 @@ _INVITATION_BEFORE = regex.compile(
 
 
 def follows_label(text: str, start: int) -> bool:
-    """As in "Phone number: " or "mi teléfono es "."""
+    """Whether a label such as "Phone number: " or "mi teléfono es " ends at `start`."""
     return _LABEL_BEFORE.match(text, 0, start) is not None
 
 
 def follows_invitation(text: str, start: int) -> bool:
-    """As in "call me on ". These words have other senses, so they prove less than a label."""
+    """Whether words such as "call me on " end at `start`.
+
+    These words have other senses, so they prove less than a label.
+    """
     return _INVITATION_BEFORE.match(text, 0, start) is not None

@@ -32,11 +32,17 @@ _PASSWORD_NAME = re.compile(r"[A-Za-z]+(?:_[A-Za-z0-9]+)*_(?i:password|pass|toke
 
 
 def is_placeholder(value: str) -> bool:
-    """A generated secret has next to no chance of looking like any of these."""
+    """Whether the value only stands in for a secret, as "YOUR_KEY_HERE" does.
+
+    A generated secret has next to no chance of looking like any of these.
+    """
     crossed_out = "xxxx" in value.lower() and 2 * sum(map(value.count, "xX0")) >= len(value)
     return crossed_out or value.endswith(_DOCUMENTED_ENDINGS) or bool(_ASKS_FOR_ONE.search(value))
 
 
 def is_placeholder_password(password: str) -> bool:
-    """People choose passwords, so only variables and words for a password are let through."""
+    """Whether the value only stands in for a password, as "$DB_PASSWORD" does.
+
+    People choose passwords, so only variables and words for a password are let through.
+    """
     return any(form.fullmatch(password) for form in (_VARIABLE, _PASSWORD_WORDS, _PASSWORD_NAME))

@@ -51,11 +51,12 @@ _PORT = re.compile(r"\d{1,5}[?#,;')\]]")
 
 
 def may_hold_any(text: str) -> bool:
-    """Nearly all text holds no secret, and this one quick pass says so for all of its views."""
+    """A quick test of all the text's views. False means that it holds no secret, as is usual."""
     return _CUES.search(skeleton(text)) is not None
 
 
 def finder(kinds: Sequence[str]) -> Finder:
+    """A finder for these kinds of secret, which skips placeholders. "any" stands for all."""
     chosen = [kind for kind in _PATTERNS if kind in kinds or "any" in kinds]
     patterns = [(kind, pattern) for kind in chosen for pattern in _PATTERNS[kind]]
     regexes = [(kind, compile_regex(pattern)) for kind, pattern in patterns]

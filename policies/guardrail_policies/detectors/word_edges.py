@@ -30,4 +30,5 @@ _INSIDE = regex.compile(
 
 
 def is_inside_word(text: str, offset: int) -> bool:
+    """Whether a match that starts or ends at `offset` would cut a word in two."""
     return 0 < offset < len(text) and _INSIDE.match(text, offset) is not None

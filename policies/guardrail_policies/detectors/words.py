@@ -24,7 +24,10 @@ _CYRILLIC_E = "\u0435\u0415"
 
 
 class Words(ViewsFinder):
-    """A word listed in ASCII is found under any accents. Any other must have its own."""
+    """Finds the whole words and phrases of a list.
+
+    A word listed in ASCII is found under any accents. Any other must have its own.
+    """
 
     def __init__(self, words: Sequence[str], compile_regex: Callable[[str], Any]) -> None:
         if not all(fold(word).replace("_", " ").strip() for word in words):

@@ -12,6 +12,8 @@ from guardrail_policies.files.documents import Document
 
 
 class Case(Record):
+    """One test of a policy: a conversation, and the decision that it should get."""
+
     name: str = Field(min_length=1)
     prompt: str | None = None
     response: str | None = None
@@ -30,16 +32,20 @@ class Case(Record):
         return self
 
     def conversation(self) -> list[dict[str, Any]]:
+        """The case's messages, built from its prompt and response if it lists none."""
         turns = (("user", self.prompt), ("assistant", self.response))
         return self.messages or [{"role": r, "content": t} for r, t in turns if t is not None]
 
 
 class CaseFile(Record):
+    """The contents of a NAME.tests.yaml file."""
+
     version: Literal[1] = 1
     cases: tuple[Case, ...] = Field(min_length=1)
 
 
 def cases_beside(policy: Path) -> Path:
+    """The path where a policy file's cases are kept."""
     return policy.with_name(f"{policy.stem}.tests.yaml")
 
 

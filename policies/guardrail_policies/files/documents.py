@@ -47,6 +47,7 @@ class Document:
             raise ConfigError(f"{path}: invalid YAML: {error}") from None
 
     def validate(self, model: type[Model]) -> Model:
+        """The content as a `model`. Raises `ConfigError`, naming the line of each problem."""
         try:
             return model.model_validate(self.content)
         except ValidationError as error:
@@ -98,7 +99,7 @@ class Document:
 
 
 def validate_values(model: type[Model], values: object, what: str) -> Model:
-    """The same messages for settings that were given in code."""
+    """Validate settings that were given in code, with the same messages as for a file."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -107,16 +108,19 @@ def validate_values(model: type[Model], values: object, what: str) -> Model:
 
 
 def dotted(location: Location) -> str:
+    """A location as users see it, such as `rules[0].match`."""
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in location)
     return "".join(steps).lstrip(".") or "top level"
 
 
 def suggestion(word: object, choices: Sequence[str]) -> str:
+    """A "did you mean" to append to a message, or nothing if no choice is close to `word`."""
     close = difflib.get_close_matches(str(word).lower(), choices, n=1)
     return f"; did you mean {close[0]!r}?" if close else ""
 
 
 def problems(error: ValidationError, model: type[BaseModel]) -> Iterator[tuple[Location, str]]:
+    """The location and a plain description of each of the first few validation errors."""
     details = error.errors()
     for detail in details[:_MAX_ERRORS_SHOWN]:
         # A list whose only item is bad is also reported as too short, which says nothing new.

@@ -27,5 +27,6 @@ class _WithShortForms(GenerateJsonSchema):
 
 
 def json_schema(model: type[BaseModel]) -> dict[str, Any]:
+    """The JSON Schema of the file that `model` describes."""
     schema = model.model_json_schema(schema_generator=_WithShortForms)
     return {"$schema": _WithShortForms.schema_dialect, **schema}

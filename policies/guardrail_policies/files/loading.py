@@ -21,7 +21,15 @@ _MAX_CHAIN = 16
 
 
 def load_policy(source: str | Path | Mapping[str, Any]) -> Policy:
-    """Load a preset by name, a YAML file by path, or a mapping with a file's keys."""
+    """Load a preset by name, a YAML file by path, or a mapping with a file's keys.
+
+    Raises `ConfigError` if the policy, or one that it extends, is missing or invalid.
+
+    Example:
+        policy = load_policy("strict")
+        policy = load_policy("policy.yaml")
+        policy = load_policy({"extends": "default", "on_error": "flag"})
+    """
     if isinstance(source, Mapping):
         own = validate_values(PolicyFile, source, "policy")
         return _extend(own, Path(), [], lambda at: f"policy: {dotted(at)}")
@@ -29,6 +37,7 @@ def load_policy(source: str | Path | Mapping[str, Any]) -> Policy:
 
 
 def locate_policy(name: str | Path, folder: Path, place: str) -> Path:
+    """The file of a preset, or of a path from `folder`. `place` names the setting in an error."""
     if isinstance(name, str) and (preset := name.replace("_", "-")) in PRESETS:
         return PRESET_FOLDER / f"{preset}.yaml"
     path = folder / name
@@ -41,7 +50,10 @@ def locate_policy(name: str | Path, folder: Path, place: str) -> Path:
 
 
 def load_chain(path: Path, chain: list[Path]) -> Policy:
-    """Each file is added to `chain` as it is read, so a caller knows them after an error too."""
+    """Load a policy file, with the files that it extends merged in.
+
+    Each file is added to `chain` as it is read, so a caller knows them after an error too.
+    """
     chain.append(path)
     document = Document(path)
     if not document.content:  # also what a file looks like while it is being rewritten
