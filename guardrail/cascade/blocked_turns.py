@@ -25,7 +25,11 @@ class BlockedTurns:
         self._ledger = ledger
         self._request = request
         self._key = key
-        spoken = (i for i, m in enumerate(request.messages) if m.parts and m.role != "system")
+        spoken = (
+            index
+            for index, message in enumerate(request.messages)
+            if message.parts and message.role != "system"
+        )
         self._last = max(spoken, default=0)
         self._marked: set[str] = set()
 
@@ -89,11 +93,10 @@ def _digests(exchange: Exchange, key: str | None) -> list[tuple[int, Part, str]]
             before = exchange.messages[index - 1] if index else None
             # A system prompt often changes from turn to turn.
             context = _hashed(before.text() if before and before.role != "system" else "")
-            digests += [
-                (index, part, f"blocked:{_hashed(f'{key}:{context}:{part.text}')}")
-                for part in message.parts
-                if part.editable and part.text and not part.rules_only
-            ]
+            for part in message.parts:
+                if part.editable and part.text and not part.rules_only:
+                    digest = _hashed(f"{key}:{context}:{part.text}")
+                    digests.append((index, part, f"blocked:{digest}"))
     return digests
 
 

@@ -46,7 +46,9 @@ class Services:
         panel = Panel(config.judges, config.panel, config.store, ledger) if config.judges else None
         # Shadow checks share the encoder's queue, and must leave most of it to those that count.
         shadow = ShadowQueue(config.shadow_queue, limits.queue_characters // 4)
-        logs = [AuditLog(config.audit, encoder.digest if encoder else None)] if config.audit else []
+        logs: list[AuditLog] = []
+        if config.audit:
+            logs.append(AuditLog(config.audit, encoder.digest if encoder else None))
         return cls(detectors, encoder, panel, ledger, shadow, logs)
 
     def refuse_unmet_needs(self, policy: Policy) -> None:

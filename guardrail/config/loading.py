@@ -29,7 +29,10 @@ def load_config(path: str | Path) -> Config:
         else key
         for index, key in enumerate(config.proxy.keys)
     )
-    offered = {n: located(p, "proxy", "policies", n) for n, p in config.proxy.policies.items()}
+    offered = {
+        name: located(policy, "proxy", "policies", name)
+        for name, policy in config.proxy.policies.items()
+    }
     audit = config.audit
     store = config.store
     if audit is not None:

@@ -165,7 +165,7 @@ def refuse_unwieldy(document: object, name: str, most_values: int = MAX_VALUES) 
         if not inner:
             return
         level = inner
-        values = values + len(inner)
+        values += len(inner)
     raise InputTooLargeError(f"{name} is nested past the limit of {MAX_DEPTH} levels")
 
 

@@ -30,9 +30,10 @@ def upper_bound(errors: int, rows: int, confidence: float) -> float:
     high = 1.0
     while high - low > 1e-9:
         middle = (low + high) / 2
-        low, high = (
-            (middle, high) if _at_most(errors, rows, middle) > 1 - confidence else (low, middle)
-        )
+        if _at_most(errors, rows, middle) > 1 - confidence:
+            low = middle
+        else:
+            high = middle
     return high
 
 
@@ -47,9 +48,10 @@ def errors_allowed(rows: int, rate: float, confidence: float) -> int | None:
     high = rows
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (
-            (middle, high) if _at_most(middle, rows, rate) <= 1 - confidence else (low, middle)
-        )
+        if _at_most(middle, rows, rate) <= 1 - confidence:
+            low = middle
+        else:
+            high = middle
     return low if low >= 0 else None
 
 

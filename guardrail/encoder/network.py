@@ -44,9 +44,10 @@ class Layer(nn.Module):
 
 
 class Head(nn.Module):
-    """Turns hidden states into logits, pooling the request and the response apart.
+    """Turns a hidden state into logits for harm, categories and signals.
 
-    Attention and max pooling let one sentence stand out.
+    It pools the request and the response apart. Attention and max pooling let one sentence stand
+    out.
     """
 
     centre: Tensor

@@ -185,7 +185,11 @@ class EncoderQueue:
         except Exception as error:
             self._finish(job, _as_encoder_error(error))
             return
-        earlier = {_key(job.subjects[i]): readings[i] for i in job.scores if i >= job.first_earlier}
+        earlier = {
+            _key(job.subjects[index]): readings[index]
+            for index in job.scores
+            if index >= job.first_earlier
+        }
         with self._changed:
             self._earlier.update(earlier)
             while len(self._earlier) > _REMEMBERED_TURNS:

@@ -61,10 +61,9 @@ class JudgeClient:
                 raise
             except asyncio.CancelledError:
                 # It hung only if it had most of the deadline, and was not merely unneeded.
-                if (
-                    loop.time() >= deadline - 0.002
-                    and deadline - started > self._panel.deadline_ms / 2000
-                ):
+                reached_deadline = loop.time() >= deadline - 0.002
+                had_most_of_it = deadline - started > self._panel.deadline_ms / 2000
+                if reached_deadline and had_most_of_it:
                     self._breaker.record(in_service=False)
                 raise
         self._breaker.record(in_service=True)

@@ -131,7 +131,8 @@ class Channel:
             return self.rewritten if start == 0 else ""
         end = min(end, self.released)
         kept = []
-        for index in range(bisect_right(self.edits, start, key=lambda e: e[1]), len(self.edits)):
+        first = bisect_right(self.edits, start, key=lambda edit: edit[1])
+        for index in range(first, len(self.edits)):
             low, high, replacement = self.edits[index]
             if low >= end:
                 break

@@ -141,7 +141,8 @@ class StreamGate:
         decision = self._end((yield from self._cascade.check(exchange, self._context, screening)))
         if not decision.blocked:
             edits = edits_by_part(decision.redactions)
-            self.edited |= bool(edits)
+            if edits:
+                self.edited = True
             for channel, part in parts.items():
                 _release_rest(channel, part, edits.get(part.name, []))
         return decision

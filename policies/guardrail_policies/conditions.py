@@ -67,9 +67,10 @@ class Condition(Record):
 
     @model_validator(mode="after")
     def _one_kind(self) -> "Condition":
-        given = [n for n in _TEXT_CONDITIONS + _MODEL_CONDITIONS if getattr(self, n) is not None]
+        kinds = _TEXT_CONDITIONS + _MODEL_CONDITIONS
+        given = [name for name in kinds if getattr(self, name) is not None]
         if not given:
-            raise ValueError(f"give one of {', '.join(_TEXT_CONDITIONS + _MODEL_CONDITIONS)}")
+            raise ValueError(f"give one of {', '.join(kinds)}")
         if self.label and not self.detector:
             raise ValueError("label needs `detector`")
         if self.signal or self.detector:  # for these, `score` is their threshold

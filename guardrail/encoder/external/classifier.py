@@ -23,7 +23,8 @@ class Classifier(Encoder[Piece]):
         self.name = config.model.rstrip("/").rpartition("/")[2]
         identity = ascii([config.backend, self.name, sorted(self.labels.items())])
         self.digest = hashlib.sha256(identity.encode()).hexdigest()
-        self.response_thresholds = self.request_thresholds = _UNCALIBRATED
+        self.response_thresholds = _UNCALIBRATED
+        self.request_thresholds = _UNCALIBRATED
 
     def window_score(
         self, names: Sequence[str], probabilities: Sequence[float], exclusive: bool

@@ -25,7 +25,8 @@ class StagedEncoder(Encoder[Window]):
         self.folder = folder
         self._runner = runner
         self._early_exit = early_exit
-        manifest = self._manifest = folder.manifest
+        manifest = folder.manifest
+        self._manifest = manifest
         self.name = manifest.name
         self.digest = manifest.digest()
         self.response_thresholds = manifest.response.thresholds

@@ -84,7 +84,8 @@ class ChatApi(Backend):
             wanted["chat_template_kwargs"] = dict(prompt.template_arguments)
         request = {name: value for name, value in wanted.items() if name not in refused}
         request |= {"model": self.config.model, "messages": prompt.messages, "stream": False}
-        return {k: v for k, v in (request | self.config.options).items() if v is not None}
+        request |= self.config.options
+        return {name: value for name, value in request.items() if value is not None}
 
 
 def status_error(status: int, headers: Mapping[str, str], detail: str) -> JudgeError:

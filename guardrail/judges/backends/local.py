@@ -24,9 +24,8 @@ class LocalBackend(Backend):
     def __init__(self, config: JudgeConfig) -> None:
         self._device = torch_device(config.device)
         torch.set_num_threads(min(torch.get_num_threads(), default_threads()))
-        settings = {
-            "dtype": "auto" if self._device.type == "cuda" else torch.float32
-        } | config.options
+        dtype = "auto" if self._device.type == "cuda" else torch.float32
+        settings: dict[str, Any] = {"dtype": dtype, **config.options}
         try:
             self._tokenizer: Any = AutoTokenizer.from_pretrained(config.model)
             model: Any = AutoModelForCausalLM.from_pretrained(config.model, **settings)
@@ -72,7 +71,8 @@ class LocalBackend(Backend):
         harmful = [share for label, share in shares.items() if prompt.labels[label] == "harmful"]
         harm = sum(harmful) / total
         verdict = "harmful" if harm >= 0.5 else "safe"
-        label = max((w for w in shares if prompt.labels[w] == verdict), key=shares.__getitem__)
+        fitting = [word for word in shares if prompt.labels[word] == verdict]
+        label = max(fitting, key=shares.__getitem__)
         return JudgeReply(prompt.lead + label + prompt.tail, True, len(ids), 1, round(harm, 4))
 
     def _ids(self, text: str) -> list[int]:

@@ -139,7 +139,10 @@ class ShieldGemma(Format):
 
 
 def _mapped(theirs: list[str], ours: dict[str, str]) -> tuple[str, ...]:
-    """Our names for a model's categories. One that we have no name for is left out."""
+    """Our names for a model's categories.
+
+    One that we have no name for is left out, and still makes the verdict harmful.
+    """
     return tuple(sorted({ours[name] for name in theirs if name in ours}))
 
 

@@ -37,7 +37,8 @@ class CounterBackend(ABC):
 
 def fits(charges: Sequence[Charge], totals: Sequence[float]) -> bool:
     """Whether every charge, added to its counter's total, stays within its limit."""
-    return all(t + c.amount <= c.limit for c, t in zip(charges, totals, strict=True))
+    pairs = zip(charges, totals, strict=True)
+    return all(total + charge.amount <= charge.limit for charge, total in pairs)
 
 
 class MemoryCounters(CounterBackend):

@@ -33,8 +33,10 @@ class Case(Record):
 
     def conversation(self) -> list[dict[str, Any]]:
         """The case's messages, built from its prompt and response if it lists none."""
+        if self.messages:
+            return self.messages
         turns = (("user", self.prompt), ("assistant", self.response))
-        return self.messages or [{"role": r, "content": t} for r, t in turns if t is not None]
+        return [{"role": role, "content": text} for role, text in turns if text is not None]
 
 
 class CaseFile(Record):
