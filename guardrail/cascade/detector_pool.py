@@ -73,21 +73,24 @@ class DetectorPool:
     async def _all(
         self, calls: Sequence[tuple[str, Text]], for_users: asyncio.AbstractEventLoop
     ) -> list[Found]:
-        timed_out: set[str] = set()
+        given_up: set[str] = set()
 
         async def one(name: str, text: Text) -> Found:
             lane = self._lanes[name]
             async with lane.slots:
                 # A check waits out a detector's deadline once, however many texts it has.
-                if name in timed_out or len(lane.stuck) >= lane.detector.max_concurrent:
+                if name in given_up or len(lane.stuck) >= lane.detector.max_concurrent:
                     return _TIMEOUT
                 found = await _in_time(lane, text, for_users)
                 if found == _TIMEOUT:
-                    timed_out.add(name)
+                    given_up.add(name)
                 return found
 
-        # A thread goes on when its check is cancelled, so it must keep its slot.
-        return await asyncio.shield(asyncio.gather(*(one(name, text) for name, text in calls)))
+        try:
+            # A thread goes on when its check is cancelled, so it must keep its slot.
+            return await asyncio.shield(asyncio.gather(*(one(name, text) for name, text in calls)))
+        finally:
+            given_up.update(self._lanes)  # calls that have not begun are not made
 
 
 async def _in_time(lane: _Lane, text: Text, for_users: asyncio.AbstractEventLoop) -> Found:

@@ -84,7 +84,11 @@ class Forecaster:
         self, record: DecisionRecord, old: Policy, lacks: list[str], failures: list[DetectorFailure]
     ) -> Iterator[Finding]:
         if record.texts is None:
-            rules = [*self._built_in_rules, *self._user_rules]
+            for rule in self._user_rules:
+                if self._must_run(rule, record, old):
+                    lacks.append(f"matches of the rule {rule.id}")
+            unchanged = [rule for rule in self._user_rules if not self._must_run(rule, record, old)]
+            rules = [*self._built_in_rules, *unchanged]
             yield from _lent_findings(rules, record, old, lacks, failures)
             return
         to_run = [rule for rule in self._user_rules if self._must_run(rule, record, old)]

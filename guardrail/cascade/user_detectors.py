@@ -1,5 +1,7 @@
 """From the `detectors` setting to code that can be called."""
 
+import contextlib
+import functools
 import hashlib
 import inspect
 import pkgutil
@@ -62,8 +64,12 @@ def _takes_one_argument(detect: Any) -> bool:
 
 
 def _digest_of_source(detect: Callable[..., Any]) -> str:
-    try:
-        source = inspect.getsource(detect)
-    except (OSError, TypeError):
-        source = getattr(detect, "__qualname__", type(detect).__qualname__)
-    return hashlib.sha256(source.encode()).hexdigest()[:12]
+    """Covers the detector's whole module, where its patterns and helpers usually stand."""
+    while isinstance(detect, functools.partial):
+        detect = detect.func
+    code = detect if inspect.isroutine(detect) else type(detect)
+    sources = [getattr(code, "__qualname__", "")]
+    for holder in (code, inspect.getmodule(code) or code):
+        with contextlib.suppress(OSError, TypeError):  # compiled, or typed at a prompt
+            sources.append(inspect.getsource(holder))
+    return hashlib.sha256(ascii(sources).encode()).hexdigest()[:12]

@@ -100,7 +100,7 @@ class Backlog:
         self._lanes.setdefault(job.size_class, deque()).appendleft(job)
 
     def remove(self, job: Job) -> None:
-        """Forget a job that was taken and has ended."""
+        """Stop counting a job that has ended. If it still waits, it is dropped when taken."""
         if job in self._open:
             self._open.remove(job)
             self._characters -= job.characters

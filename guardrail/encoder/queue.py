@@ -79,6 +79,7 @@ class EncoderQueue:
                 self._workers.append(worker)
                 worker.start()
             self._changed.notify()
+        job.future.add_done_callback(lambda _: self._finish(job, None))  # it may be cancelled
         return job.future
 
     def close(self) -> None:

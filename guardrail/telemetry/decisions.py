@@ -28,7 +28,8 @@ def count_decision(decision: Decision, trail: Trail) -> None:
 
 
 def _count_votes(evidence: Evidence, key: str) -> None:
-    for vote in evidence.votes:
+    narrow = [vote for asked in evidence.narrow_votes for vote in asked.votes]
+    for vote in (*evidence.votes, *narrow):
         if vote.verdict:
             metrics.VOTES.add(1, vote.judge, vote.verdict, "stored" if vote.stored else "asked")
         if vote.failure:

@@ -71,6 +71,8 @@ class Condition(Record):
         given = [name for name in kinds if getattr(self, name) is not None]
         if not given:
             raise ValueError(f"give one of {', '.join(kinds)}")
+        if self.detector and self.case_sensitive:
+            raise ValueError("case_sensitive has no effect on a detector")
         if self.label and not self.detector:
             raise ValueError("label needs `detector`")
         if self.signal or self.detector:  # for these, `score` is their threshold

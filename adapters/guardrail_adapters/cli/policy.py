@@ -37,6 +37,10 @@ def check(policy: Source = None, config: options.ConfigFile = None) -> None:
     found = list(cautions(effective))
     if config is not None:
         refuse_unknown_detectors(effective, list(settings.detectors))
+        if signals := [rule for rule in effective.rules if rule.match.signal]:
+            # Only the model knows which signals it gives.
+            of_signals = effective.model_copy(update={"rules": tuple(signals)})
+            Guard(policy=of_signals, encoder=settings.encoder.model_dump()).close()
         has_encoder = settings.encoder.model != "none"
         found += rules_that_cannot_fire(effective, has_encoder, len(settings.judges))
     for caution in found:
