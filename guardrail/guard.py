@@ -110,13 +110,16 @@ class Guard:
         if isinstance(services.encoder, EncoderQueue):
             model = services.encoder.encoder
             thresholds = (model.digest, model.response_thresholds, model.request_thresholds)
-            running = self._config.encoder.model_dump(include=_ENCODER_DECIDING)
+            settings = self._config.encoder
+            running = settings.model_dump(include=_ENCODER_DECIDING, exclude_defaults=True)
         quorum = services.panel.quorum if services.panel else None
         judges = [judge.model_dump(exclude=_NOT_DECIDING) for judge in self._config.judges]
         detectors = sorted(
             (name, own.version, own.lookahead) for name, own in services.detectors.detectors.items()
         )
-        deciding = [self._cascade.policy_digest, thresholds, running, judges, quorum, detectors]
+        # What the first release did not hash counts only where it is set, so that its scans resume.
+        added = [each for each in (running, detectors) if each]
+        deciding = [self._cascade.policy_digest, thresholds, judges, quorum, *added]
         return hashlib.sha256(repr(deciding).encode()).hexdigest()
 
     def reload_policy(self) -> None:
