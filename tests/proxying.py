@@ -16,9 +16,13 @@ ASK = {"model": "scripted", "messages": chat("hi")}
 
 
 def send(proxy, path, body=None, **headers):
+    return exchange(proxy, "GET" if body is None else "POST", path, body, headers)
+
+
+def exchange(proxy, method, path, body, headers):
     connection = http.client.HTTPConnection(urlsplit(proxy.url).netloc, timeout=30)
     payload = json.dumps(body) if isinstance(body, dict) else body
-    connection.request("GET" if body is None else "POST", path, payload, headers)
+    connection.request(method, path, payload, headers)
     response = connection.getresponse()
     response.text = response.read().decode()
     is_json = response.text.startswith("{")

@@ -1,0 +1,2 @@
+policy: policy.yaml
+encoder: none

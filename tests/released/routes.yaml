@@ -1,0 +1,31 @@
+# The routes of the proxy in release 0.1.0.
+answered:
+  - GET /healthz
+  - HEAD /healthz
+  - GET /readyz
+  - GET /metrics
+  - GET /console
+  - GET /console/
+  - GET /console/recent
+  - POST /console/check
+  - POST /v1/check
+  - POST /v1/moderations
+forwarded:
+  - POST /v1/chat/completions
+  - GET /v1/chat/completions/id-1
+  - DELETE /v1/chat/completions/id-1
+  - POST /v1/completions
+  - POST /v1/responses
+  - GET /v1/responses/id-1
+  - DELETE /v1/responses/id-1
+  - POST /v1/responses/id-1/cancel
+  - POST /v1/responses/input_tokens
+  - POST /v1/messages
+  - POST /v1/messages/count_tokens
+  - POST /v1/embeddings
+  - GET /v1/models
+  - GET /v1/models/team/name
+  - POST /chat/completions
+  - POST /openai/v1/chat/completions
+  - POST /openai/deployments/name/chat/completions
+  - POST /openai/deployments/name/moderations
