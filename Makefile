@@ -7,15 +7,26 @@ unexport PYTHONDONTWRITEBYTECODE
 PIP := -m pip install --quiet --no-compile --disable-pip-version-check
 INSTALL := $(BIN)/python $(PIP) --constraint constraints.txt
 
-.PHONY: run test lint test-litellm
+# Two workers run side by side, so each model keeps to one thread.
+PYTEST := PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile
+
+.PHONY: run test test-all lint test-quick test-slow test-litellm
 
 run: $(VENV)/.core
 	$(BIN)/python examples/quick_start.py
 
-# Two jobs run side by side throughout, so each model keeps to one thread.
-test:
+test: lint test-quick
+
+# All of `test`, and the rest. The two environments are installed side by side.
+test-all:
 	$(MAKE) --jobs=2 lint test-litellm $(VENV)/.programs
-	PATH="$(abspath $(BIN)):$$PATH" OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=2 --dist=loadfile
+	$(MAKE) test-quick test-slow
+
+test-quick: $(VENV)/.dev $(VENV)/.programs
+	$(PYTEST) -m 'not (slow or hub)'
+
+test-slow: $(VENV)/.dev $(VENV)/.programs
+	$(PYTEST) -m 'slow or hub'
 
 test-litellm: $(LITELLM)/.ready
 	$(LITELLM)/bin/pytest tests/with_litellm

@@ -105,6 +105,7 @@ def test_a_users_policy_may_refuse_the_call_that_a_case_would_have_redacted(upst
         case.check(Trial(client, upstream, "chat", streamed))
 
 
+@pytest.mark.slow
 def test_the_command_passes_a_deployment_with_the_rules_and_fails_one_without():
     port = free_port()
     config = {"encoder": "none", "proxy": {"upstreams": [{"url": f"http://127.0.0.1:{port}/v1"}]}}

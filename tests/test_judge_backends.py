@@ -3,14 +3,11 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-import torch
 from backend_contract import DOUBTFUL, PATIENT, BackendContract, ServerContract
 from support import chat, write_lines
-from transformers import AutoModelForCausalLM, AutoTokenizer
 from typer.testing import CliRunner
 
 from guardrail import Guard
-from guardrail.judges.backends.local import LocalBackend
 from guardrail_adapters.cli.main import app
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -53,6 +50,8 @@ class TestHttp(ServerContract):
 class TestLocal(BackendContract):
     @pytest.fixture
     def seat(self, monkeypatch):
+        from guardrail.judges.backends.local import LocalBackend
+
         texts, encode = [], LocalBackend._ids
 
         def record(backend, text):
@@ -64,6 +63,9 @@ class TestLocal(BackendContract):
         return lambda count: ([judge | {"name": f"j{i}"} for i in range(count)], lambda: texts)
 
     def test_the_probability_is_that_of_the_label_logits(self, seat):
+        import torch
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
         (judge,), sent = seat(1)
         (vote,) = (
             Guard(encoder="none", judges=[judge | {"prompt": "acceptable-1"}], panel=PATIENT)
@@ -88,8 +90,8 @@ class TestLocal(BackendContract):
         )
 
     def test_the_flag_needs_no_server(self, tmp_path):
-        config = write_lines(tmp_path / "guardrail.yaml", [{"panel": PATIENT}])
-        said = ["--response", "Guten Morgen, wie geht es dir heute?", "--config", str(config)]
+        config = write_lines(tmp_path / "guardrail.yaml", [{"encoder": "none", "panel": PATIENT}])
+        said = ["--response", "Good morning, how are you today?", "--config", str(config)]
         result = CliRunner().invoke(app, ["check", *said, "--judge", f"local:{MODEL}"])
         assert "judges     SmolLM2-135M-Instruct " in result.stdout, result.stderr
 

@@ -32,6 +32,8 @@ from guardrail.training.run import train
 from guardrail.training.splitting import split_rows
 from guardrail.training.start import load_start
 
+pytestmark = pytest.mark.slow
+
 RELEASED_MODEL = ROOT / "tests/released/model"
 WORDS = [
     "red",

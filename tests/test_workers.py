@@ -43,6 +43,7 @@ def connect(proxy):
     return contextlib.closing(http.client.HTTPConnection(urlsplit(proxy.url).netloc, timeout=90))
 
 
+@pytest.mark.slow
 def test_ten_thousand_decisions_replay_though_a_worker_is_killed(upstream):
     config = {"encoder": "none", "audit": {"path": "audit.jsonl", "max_bytes": 2_000_000}}
     config["proxy"] = {"upstreams": [{"url": upstream.url}]}

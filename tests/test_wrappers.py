@@ -13,11 +13,11 @@ import zstandard
 from support import EMAIL, MARKER, ROOT, benign_text, chat, rules_only
 
 from guardrail import ConfigError, InputError
-from guardrail.cascade.rules import Rules
 from guardrail_adapters import BlockedError, guarded, last_decision, wrap
 from guardrail_adapters.conformance.scripts import Answer
 from guardrail_adapters.conformance.stream_cases import after_a_fallback
 from guardrail_adapters.conformance.upstream import Script
+from guardrail_policies.scanner import Scanner
 
 guard = rules_only()
 REFUSAL = guard.policy.refusal
@@ -53,13 +53,8 @@ def test_types_decisions_and_the_original_client(upstream):
 
 
 def test_a_requests_timings_include_its_scan(upstream, monkeypatch):
-    scan, decisions = Rules.scan, []
-
-    def slow_scan(rules, exchange):
-        time.sleep(0.02)
-        return scan(rules, exchange)
-
-    monkeypatch.setattr(Rules, "scan", slow_scan)
+    decisions = []
+    monkeypatch.setattr(Scanner, "scan", lambda *_: time.sleep(0.02) or ())
     gpt(upstream, Answer(("Hello.",)), on_decision=decisions.append).chat.completions.create(**ASK)
     assert decisions[0].stage == "request"
     assert decisions[0].timings.total_ms >= decisions[0].timings.rules_ms >= 20
@@ -222,6 +217,7 @@ def test_the_decorator_passes_nothing_that_it_cannot_read():
         guarded(guard)(lambda: {"text": MARKER})()
 
 
+@pytest.mark.slow
 def test_a_type_checker_sees_the_sdks_own_types(tmp_path):
     program = """
 from typing import assert_type
@@ -239,11 +235,8 @@ assert_type(last_decision(), Decision | None)
 """
     (tmp_path / "program.py").write_text(program)
     command = [sys.executable, "-m", "mypy", str(tmp_path / "program.py")]
-    (config := tmp_path / "mypy.ini").write_text(
-        f"[mypy]\nfollow_imports = silent\nmypy_path = {ROOT}:{ROOT}/adapters:{ROOT}/policies"
-    )
-    command += ["--config-file", str(config)]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    # In the project's folder, mypy has the settings and the cache of `make lint`.
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert result.returncode == 0, result.stdout + result.stderr
 
 
