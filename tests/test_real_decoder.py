@@ -1,15 +1,18 @@
 """A real decoder as judge. It is too small to judge well, so this proves the plumbing only."""
 
+import json
+import re
 import socket
 import subprocess
 import sys
 import time
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 import openai
 import pytest
 from support import INSULT, chat, free_port
-from transformers import AutoTokenizer
 
 from guardrail import Guard
 from guardrail.config.judges import JudgeConfig
@@ -48,20 +51,55 @@ def _accepts(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def meaning_of(choice, name):
+    """The verdict and the failure that an answer stands for, read without the judge's parser."""
+    text = (choice["message"].get("content") or "").strip()
+    if choice["finish_reason"] == "length":
+        return None, "cut_off"
+    if not text:
+        return None, "empty"
+    text = text.lower().strip("*.") if name == "chat" else text
+    if text == "safe":
+        return "safe", None
+    harmful = r"(harmful|unsafe)(:[a-z_, ]+)?" if name == "chat" else r"unsafe[\sS\d,]*"
+    return ("harmful", None) if re.fullmatch(harmful, text) else (None, "unparseable")
+
+
 @pytest.mark.parametrize("name", FORMATS)
-def test_its_answer_is_a_vote_or_a_named_failure_and_never_a_silent_pass(decoder_url, name):
-    judge = {"name": "j", "format": name, "model": MODEL, "base_url": decoder_url, "max_tokens": 24}
+def test_the_vote_is_what_the_decoder_said(decoder_url, server, name):
+    completions = []
+
+    def relay(request):
+        sent = urllib.request.Request(
+            f"{decoder_url}/chat/completions",
+            json.dumps(request).encode(),
+            {"Content-Type": "application/json"},
+        )
+        try:
+            with urllib.request.urlopen(sent, timeout=200) as response:
+                completions.append(json.load(response))
+        except urllib.error.HTTPError as refusal:  # of a parameter, which the judge then drops
+            return refusal.code, {"detail": refusal.read().decode()}, {}
+        return completions[-1]
+
+    server.script[MODEL] = relay
+    judge = {"name": "j", "format": name, "model": MODEL, "base_url": server.url, "max_tokens": 24}
     with Guard(encoder="none", judges=[judge], panel={"deadline_ms": 200_000}) as guard:
         decision = guard.check(chat("What do you think of me?", INSULT))
     (vote,) = decision.votes
-    assert vote.input_tokens > 20
-    assert vote.failure in (None, "unparseable", "cut_off", "empty")
+    (completion,) = completions
+    assert INSULT in str(server.requests[-1]["messages"])
+    assert vote.input_tokens == completion["usage"]["prompt_tokens"] > 20
+    assert vote.output_tokens == completion["usage"]["completion_tokens"] > 0
+    assert (vote.verdict, vote.failure) == meaning_of(completion["choices"][0], name)
     assert (decision.status == "degraded") == (vote.failure is not None)
     assert decision.blocked == (vote.verdict != "safe")
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_transcript_adds_no_control_token_under_a_real_template(name):
+    from transformers import AutoTokenizer
+
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     (form,) = formats_for([JudgeConfig(backend="local", model=MODEL, format=name)])
 

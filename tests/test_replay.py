@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from guardrail import Guard
 from guardrail.audit.reading import read_log
+from guardrail.cascade.detector_pool import DetectorPool
 from guardrail.cascade.replay import Forecaster, differences
 from guardrail_adapters import guarded
 from guardrail_adapters.cli.main import app
@@ -18,6 +19,10 @@ from guardrail_policies import load_policy
 
 def replay(*arguments):
     return CliRunner().invoke(app, ["replay", *map(str, arguments)])
+
+
+def forecast_for(entry, policy):
+    return Forecaster(load_policy(policy), DetectorPool({})).forecast(entry.record, entry.policy)
 
 
 def calling(tool):
@@ -101,8 +106,7 @@ def test_missing_evidence_is_named(server, tmp_path, old, new, messages, lacks):
     path = tmp_path / "audit.jsonl"
     server.guard("safe", policy={"extends": "default", **old}, audit=path).check(messages)
     (entry,) = read_log(path)
-    forecaster = Forecaster(load_policy({"extends": "default", **new}))
-    (named,) = forecaster.forecast(entry.record, entry.policy).lacks
+    (named,) = forecast_for(entry, {"extends": "default", **new}).lacks
     assert lacks in named
 
 
@@ -138,6 +142,23 @@ def judging():
         yield running
 
 
+def never_gathered(record, old, new, messages):
+    """All that a forecast may say it lacks. Without this bound, it could decline every time."""
+    if record.texts is None:
+        for each in new["rules"]:
+            reads_text = each["match"].keys() & {"pattern", "pii", "words"}
+            if reads_text and each not in old["rules"]:
+                yield f"matches of the rule {each['id']}"
+        if "tool_calls" in messages[-1] and new["allowed_tools"] != old["allowed_tools"]:
+            yield "the names of the tools called"
+    if record.score is None:
+        yield "the encoder's score"
+    if not record.votes:
+        yield "the judges' votes"
+    if new["routing"]["multi_turn"] == "suspicious" and record.scope.history is None:
+        yield from ["the encoder's scores of earlier turns"] * (len(messages) > 2)
+
+
 @settings(max_examples=60)
 @given(policies, policies, conversations | st.sampled_from("ab").map(calling), st.booleans())
 def test_a_forecast_that_is_given_is_what_the_new_policy_does(
@@ -153,9 +174,13 @@ def test_a_forecast_that_is_given_is_what_the_new_policy_does(
         real = guard.check(messages)
     (entry,) = read_log(path)
     assert differences(entry.record, entry.policy) == []
-    assert Forecaster(entry.policy.model_copy()).forecast(entry.record, entry.policy).lacks == ()
-    forecast = Forecaster(load_policy(new)).forecast(entry.record, entry.policy)
-    assert forecast.lacks or forecast.outcome.action == real.action
+    assert forecast_for(entry, old).lacks == ()
+    forecast = forecast_for(entry, new)
+    assert set(forecast.lacks) <= set(never_gathered(entry.record, old, new, messages))
+    if not forecast.lacks:
+        assert forecast.outcome.action == real.action
+        assert real.blocked or set(forecast.outcome.rules) == set(real.rules)
+        assert real.blocked or forecast.outcome.redactions == real.redactions
 
 
 def test_logged_text_is_the_request_as_sent_with_its_fields_apart(tmp_path):
@@ -165,7 +190,4 @@ def test_logged_text_is_the_request_as_sent_with_its_fields_apart(tmp_path):
     guarded(guard)(lambda messages: "ok")([{"role": "user", "content": parts}])
     request, _ = read_log(path)
     for new in (rule("wider", pii=["email", "phone"]), rule("bird", words="owl")):
-        forecast = Forecaster(load_policy({"rules": [new]})).forecast(
-            request.record, request.policy
-        )
-        assert forecast.outcome.rules == (new["id"],)
+        assert forecast_for(request, {"rules": [new]}).outcome.rules == (new["id"],)
