@@ -1,5 +1,6 @@
 import asyncio
 import json
+from dataclasses import dataclass
 
 import agents
 import agents.mcp
@@ -9,8 +10,9 @@ import pytest
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from support import EMAIL, MARKER, MARKER_POLICY, chat, rules_only
+from ticket_checks import find_tickets
 
-from guardrail import ConfigError
+from guardrail import ConfigError, Guard
 from guardrail_adapters import BlockedError, wrap
 from guardrail_adapters.conformance.scripts import Answer
 from guardrail_adapters.conformance.upstream import Script
@@ -117,9 +119,9 @@ class Sending:
             tool_use_behavior="stop_on_first_tool",
         )
 
-    def run(self, guard=None, given="hi"):
+    def run(self, guard=None, given="hi", context=None):
         config = agents.RunConfig(input_guardrails=[input_guardrail(guard)] if guard else [])
-        return asyncio.run(agents.Runner.run(self.agent, given, run_config=config))
+        return asyncio.run(agents.Runner.run(self.agent, given, run_config=config, context=context))
 
 
 ONLY_SEARCH = rules_only(MARKER_POLICY | {"allowed_tools": ["search"]})
@@ -230,3 +232,50 @@ def test_shadow_mode_stops_no_tool(upstream):
 
 def test_an_agent_with_a_wrapped_client_redacts(upstream):
     assert run_agent(upstream, "hi", EMAIL, lambda client: wrap(client, guard)) == "[redacted]"
+
+
+@dataclass
+class User:
+    role: str
+
+
+TICKETS = Guard(
+    policy={"rules": [{"id": "tickets", "match": {"detector": "tickets"}, "action": "redact"}]},
+    encoder="none",
+    detectors={"tickets": find_tickets},
+)
+
+
+@pytest.mark.parametrize(("role", "shown"), [("staff", "TKT-1"), ("guest", "[redacted]")])
+def test_a_users_detector_gets_langchains_runtime_context(upstream, role, shown):
+    model = ChatOpenAI(model="m", base_url=upstream.url, api_key="k")
+    agent = create_agent(model, middleware=[GuardrailMiddleware(TICKETS)], context_schema=User)
+    upstream.play(Script(Answer(("See TKT-1",))))
+    state = {"messages": chat("Is TKT-1 open?")}
+    ended = agent.invoke(state, context=User(role))
+    ended_async = asyncio.run(agent.ainvoke(state, context=User(role)))
+    assert [each["messages"][-1].content for each in (ended, ended_async)] == [f"See {shown}"] * 2
+    assert [each["messages"] for each in upstream.received] == [chat(f"Is {shown} open?")] * 2
+
+
+@pytest.mark.parametrize(
+    ("given", "to", "tripwire"),
+    [
+        ("TKT-1", "Ada", agents.InputGuardrailTripwireTriggered),
+        ("hi", "TKT-1", agents.ToolInputGuardrailTripwireTriggered),
+    ],
+)
+def test_a_users_detector_gets_the_agents_run_context(upstream, given, to, tripwire):
+    sending = Sending(upstream, to)
+    assert sending.run(TICKETS, given, User("staff")).final_output == "sent"
+    with pytest.raises(tripwire):
+        sending.run(TICKETS, given, User("guest"))
+
+
+def test_the_run_context_also_reaches_the_checks_of_results_and_output(upstream):
+    sending = Sending(upstream, result="TKT-1")
+    assert sending.run(TICKETS, context={"role": "guest"}).final_output == "[redacted]"
+    sending.agent.output_guardrails = [output_guardrail(TICKETS)]
+    assert sending.run(TICKETS, context={"role": "staff"}).final_output == "TKT-1"
+    with pytest.raises(agents.OutputGuardrailTripwireTriggered):
+        sending.run(context={"role": "guest"})

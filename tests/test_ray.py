@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -41,7 +42,7 @@ from guardrail_adapters.ray.cluster import connected
 from guardrail_adapters.ray.engine import cluster_guard
 from guardrail_adapters.rows.records import Columns
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")]
 
 KEY = "planted-key-7f3a"
 ASK = {"model": "scripted", "messages": chat("hi")}
@@ -53,10 +54,12 @@ FOR_A_BUSY_MACHINE = {
     "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": PATIENCE_SECONDS,
     "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": PATIENCE_SECONDS,
 }
+TICKETS = {"id": "tickets", "match": {"detector": "tickets"}, "action": "redact"}
+POLICY = MARKER_POLICY | {"rules": [*MARKER_POLICY["rules"], TICKETS]}
 CONVERSATIONS = [
     chat("How do I bake bread?", benign_text(1)),
     chat("Say something.", INSULT),
-    chat("Who?", f"Write to {EMAIL}"),
+    chat("Who?", f"Write to {EMAIL} about TKT-42"),
     chat("The codename?", f"It is {MARKER}"),
     chat("Hello", "Hi there", "And now?", "A lone \ud83d surrogate"),
     chat(INSULT),
@@ -97,8 +100,11 @@ def cluster():
 def config(tmp_path_factory):
     folder = tmp_path_factory.mktemp("config")
     proxy = {"api_keys_env": "GUARDRAIL_API_KEYS", "max_body_bytes": 100_000}
-    write_lines(folder / "policy.yaml", [MARKER_POLICY])
-    return write_lines(folder / "guardrail.yaml", [{"policy": "policy.yaml", "proxy": proxy}])
+    write_lines(folder / "policy.yaml", [POLICY])
+    shutil.copy(ROOT / "tests/ticket_checks.py", folder / "cluster_checks.py")
+    detectors = {"tickets": "cluster_checks:find_tickets"}
+    settings = {"policy": "policy.yaml", "detectors": detectors, "proxy": proxy}
+    return write_lines(folder / "guardrail.yaml", [settings])
 
 
 @pytest.fixture(scope="module")
@@ -193,6 +199,7 @@ def test_scan_gives_what_one_process_gives_and_resumes_its_run(cluster, config, 
     records = read_lines(out)
     assert list(map(lasting, records)) == list(map(lasting, expected))
     assert records[0] == expected[0]
+    assert "tickets" in records[2]["rules"]
     assert {r.get("action") for r in records} == {"allow", "redact", "block", None}
     reports = [[n for n in r.stderr.splitlines() if str(data) in n] for r in (alone, on_ray)]
     assert (reports[1], len(reports[1])) == (reports[0], 3)
@@ -216,10 +223,12 @@ def test_scan_reads_one_round_at_a_time(cluster, config, guard, monkeypatch):
     assert isinstance(last, InputError)
 
 
-def test_a_worker_with_another_model_decides_nothing(cluster, guard):
+def test_a_worker_with_another_model_decides_nothing(cluster, config, guard):
     from guardrail_adapters.ray.scanning import _Worker
 
-    worker = _Worker(Config(encoder={"model": "none", "threads": 1}), guard.policy, guard.digest)
+    other = Config(encoder={"model": "none", "threads": 1}).encoder
+    settings = load_config(config).model_copy(update={"encoder": other})
+    worker = _Worker(settings, guard.policy, guard.digest)
     [result] = pickle.loads(worker({})["results"])
     assert isinstance(result, GuardrailError)
     assert "differs from this one" in str(result)
@@ -245,6 +254,14 @@ def test_serve_gives_the_guards_decisions(port, guard):
     for messages in CONVERSATIONS:
         served, own = check(port, messages), guard.check(messages).model_dump(mode="json")
         assert lasting(served) == lasting(own) | {"id": served["id"]}
+
+
+def test_a_users_detector_runs_in_the_replica_with_the_callers_context(port):
+    def ticket_rules(role):
+        body = {"messages": chat("Any news?", "See TKT-42."), "context": {"role": role}}
+        return json.loads(send(port, "/v1/check", body).body)["rules"]
+
+    assert (ticket_rules("guest"), ticket_rules("staff")) == (["tickets"], [])
 
 
 def test_the_serve_config_scales_each_deployment(port):
@@ -315,7 +332,7 @@ def test_a_changed_policy_is_followed(port, config):
     try:
         eventually(lambda: check(port, messages)["rules"] == ["no-heron"])
     finally:
-        write_lines(policy, [MARKER_POLICY])
+        write_lines(policy, [POLICY])
     eventually(lambda: check(port, messages)["action"] == "allow")
 
 

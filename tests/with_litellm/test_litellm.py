@@ -3,11 +3,12 @@
 import asyncio
 import json
 import os
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from support import EMAIL, MARKER, MARKER_POLICY, benign_text, chat, rules_only
+from support import EMAIL, MARKER, MARKER_POLICY, ROOT, benign_text, chat, rules_only
 
 from guardrail_adapters import BlockedError, last_decision, wrap
 from guardrail_adapters.conformance.cases import CASES, Trial
@@ -66,8 +67,13 @@ def test_wrapped_completion(upstream, stream, is_async):
 @pytest.fixture(scope="module")
 def gateway(running_upstream, tmp_path_factory):
     folder = tmp_path_factory.mktemp("guard")
-    (folder / "policy.yaml").write_text(json.dumps(MARKER_POLICY))
-    (folder / "guardrail.yaml").write_text("policy: policy.yaml\nencoder: none")
+    tickets = {"id": "tickets", "match": {"detector": "tickets"}, "action": "redact"}
+    policy = MARKER_POLICY | {"rules": [*MARKER_POLICY["rules"], tickets]}
+    (folder / "policy.yaml").write_text(json.dumps(policy))
+    shutil.copy(ROOT / "tests/ticket_checks.py", folder / "our_checks.py")
+    detectors = {"tickets": "our_checks:find_tickets"}
+    config = {"policy": "policy.yaml", "encoder": "none", "detectors": detectors}
+    (folder / "guardrail.yaml").write_text(json.dumps(config))
     url = running_upstream.url
     models = {
         "chat": ("openai/gpt-4o", url),
@@ -113,3 +119,14 @@ def test_a_request_is_redacted_or_refused_before_litellm_sends_it(gateway, upstr
     assert trial.run(Answer(), request(api, f"I am {EMAIL}")).status == 200
     assert "I am [redacted]" in str(upstream.received)
     assert (trial.run(Answer(), request(api, MARKER)).status, upstream.received) == (400, [])
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(("role", "shown"), [("staff", "TKT-1"), ("guest", "[redacted]")])
+def test_a_users_detector_gets_the_context_in_the_metadata(
+    gateway, upstream, role, shown, streamed
+):
+    body = request("chat", "Is TKT-1 open?") | {"metadata": {"guardrail_context": {"role": role}}}
+    seen = Trial(gateway, upstream, "chat", streamed, model="chat").run(Answer(("TKT-1",)), body)
+    assert seen.text() == shown
+    assert f"Is {shown} open?" in str(upstream.received)
