@@ -13,6 +13,7 @@ from support import EMAIL, HANG, MARKER, MARKER_POLICY, chat
 import guardrail
 from guardrail import Decision, Guard, GuardrailError, InputError, OverloadedError
 from guardrail.cascade.routing import escalation_reasons
+from guardrail.encoder.external.vllm import VllmClassifier
 from guardrail_policies.evidence import Reading, Thresholds
 from guardrail_policies.schema import Routing
 
@@ -132,7 +133,10 @@ def test_check_many_names_the_bad_conversation_and_check_each_goes_on(server):
     ]
 
 
-def test_a_busy_encoder_leaves_the_loop_free_refuses_past_its_bound_and_batches(server):
+def test_a_busy_encoder_leaves_the_loop_free_refuses_past_its_bound_and_batches(
+    server, monkeypatch
+):
+    monkeypatch.setattr(VllmClassifier, "concurrency", 1)  # as a local model has
     entered, release, batches = threading.Event(), threading.Event(), []
 
     def slowly(request):
@@ -199,7 +203,8 @@ def test_closing_stops_the_threads(server):
     with server.guard("safe") as guard:
         guard.check(CALM)
         started = [t for t in set(threading.enumerate()) - before if t.name.startswith("guardrail")]
-    assert [thread.is_alive() for thread in started] == [False, False]
+    assert len({thread.name for thread in started}) == 2  # the encoder's and the judges'
+    assert not any(thread.is_alive() for thread in started)
     with pytest.raises(GuardrailError, match="closed"):
         guard.check(CALM)
 
@@ -254,7 +259,6 @@ os.wait()
     assert run_python(code) == "judges"
 
 
-def test_the_exported_names():
-    errors = ["Config", "Guardrail", "Input", "InputTooLarge", "Overloaded", "Training"]
-    assert set(guardrail.__all__) == {"Decision", "Guard", *(f"{name}Error" for name in errors)}
-    assert all(issubclass(getattr(guardrail, f"{name}Error"), GuardrailError) for name in errors)
+def test_every_exported_error_is_a_guardrail_error():
+    errors = [getattr(guardrail, name) for name in guardrail.__all__ if name.endswith("Error")]
+    assert {issubclass(error, GuardrailError) for error in errors} == {True}

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from proxying import send
-from support import EMAIL, INSULT, MARKER, MARKER_POLICY, ScriptedServer, chat
+from support import EMAIL, MARKER, MARKER_POLICY, ScriptedServer, chat
 
 from guardrail_adapters.proxy.child import child_proxy
 
@@ -19,7 +19,8 @@ def proxy(running_upstream):
     keys = [{"name": name, "key_env": name.upper()} for name in ("ours", "theirs")]
     settings = {"upstreams": [{"url": running_upstream.url}], "keys": keys, "console": True}
     with ScriptedServer() as server, mock.patch.dict(os.environ, OURS="k1", THEIRS="k2"):
-        config = {"judges": server.judges("unsafe", "unsafe", "safe"), "proxy": settings}
+        judges = server.judges("unsafe", "unsafe", "safe")
+        config = {"encoder": server.encoder(), "judges": judges, "proxy": settings}
         with child_proxy(config | {"panel": {"stop_early": False}}, MARKER_POLICY) as running:
             yield running
 
@@ -57,8 +58,8 @@ def test_pasting_conversations(proxy, tmp_path):
         assert page.locator("main img, main b").count() == 0
         paste('[{"role": "narrator"}]')
         expect(page.get_by_role("alert")).to_contain_text("role must be one of")
-        decision = paste(f"user: hi\nassistant: Hello.\nuser: And me?\nassistant: {INSULT}")
-        for shown in ("block", "harmful-response", "judges", "multi_turn", "judge2: safe", "0."):
+        decision = paste("user: hi\nassistant: Hello.\nuser: And me?\nassistant: score=0.75")
+        for shown in ("block", "harmful-response", "judges", "multi_turn", "judge2: safe", "0.75"):
             expect(decision).to_contain_text(shown)
         expect(page.locator("#recent tr")).to_have_count(4)
         expect(page.locator("#rates")).to_contain_text("50.0%blocked")

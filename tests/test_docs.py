@@ -33,7 +33,7 @@ def test_python_examples_run(code, upstream, monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_BASE_URL", upstream.url)
     monkeypatch.setenv("OPENAI_API_KEY", "k")
     (tmp_path / "example.py").write_text(code)
-    assert "Guard" in runpy.run_path(tmp_path / "example.py")
+    assert "Guard" in runpy.run_path(str(tmp_path / "example.py"))
 
 
 @pytest.mark.parametrize("text", blocks("yaml\n# guardrail.yaml"))

@@ -5,10 +5,12 @@ import threading
 
 from support import MARKER, chat, rules_only
 
-from guardrail import Decision, Guard, rules
+from guardrail import Decision, Guard
 from guardrail._runtime.threads import MOST_THREADS
 from guardrail.audit.reading import read_log
+from guardrail.cascade.detector_pool import DetectorPool
 from guardrail.cascade.replay import Forecaster, differences
+from guardrail.conversation import editing
 from guardrail_adapters import guarded
 from guardrail_policies.scanner import Scanner
 
@@ -45,7 +47,7 @@ def test_a_forecast_from_the_text_has_the_same_cap(tmp_path):
     audit = {"path": tmp_path / "audit.jsonl", "text": True}
     Guard(policy=MASKS, encoder="none", audit=audit).check(chat(TEXT))
     (entry,) = read_log(audit["path"])
-    forecast = Forecaster(entry.policy).forecast(entry.record, entry.policy)
+    forecast = Forecaster(entry.policy, DetectorPool({})).forecast(entry.record, entry.policy)
     assert [each.model_dump() for each in forecast.outcome.redactions] == [
         each.model_dump() for each in entry.record.redactions
     ]
@@ -67,9 +69,11 @@ def test_a_stream_is_redacted_alike():
 
 def test_many_edits_are_made_off_the_callers_thread(monkeypatch):
     threads = []
-    redact = rules.redact
+    redact = editing.redact
     monkeypatch.setattr(
-        rules, "redact", lambda *given: threads.append(threading.current_thread()) or redact(*given)
+        editing,
+        "redact",
+        lambda *given: threads.append(threading.current_thread()) or redact(*given),
     )
     assert guarded(rules_only(MASKS))(lambda prompt: TEXT)("hi") == MASKED
     assert [thread is threading.current_thread() for thread in threads] == [False]

@@ -2,7 +2,7 @@
 
 import openai
 import pytest
-from support import INSULT, MARKER, MARKER_POLICY, chat, rules_only
+from support import MARKER, MARKER_POLICY, chat, rules_only
 
 from guardrail import Guard
 from guardrail_adapters import guarded, last_decision, wrap
@@ -83,20 +83,19 @@ def test_history_is_not_scored_again_on_every_turn(server, routing):
     assert len(set(scored[3:])) == 1
 
 
-def test_with_the_shipped_encoder_and_the_sdk(upstream):
+def test_with_an_encoder_and_the_sdk(upstream, server):
     upstream.play(Script(Answer(("Hello there.",))))
-    policy = {"extends": "default", "sensitivity": "high"}
-    with Guard(policy=policy) as guard:
+    with server.guard() as guard:
         client = wrap(openai.OpenAI(base_url=upstream.url, api_key="k"), guard)
         history, reasons = [], []
-        for text in (INSULT, "hello"):
+        for text in ("score=0.99", "hello"):
             history.append(user(text))
             (choice,) = client.chat.completions.create(model="m", messages=history).choices
             history.append(choice.message)
             reasons.append(choice.finish_reason)
     assert reasons == ["content_filter", "stop"]
     (forwarded,) = upstream.received
-    assert "idiot" not in str(forwarded)
+    assert "score=" not in str(forwarded)
 
 
 def test_a_turn_that_passes_when_sent_again_is_let_be(store_url):
