@@ -63,6 +63,8 @@ _ADVICE = {
 
 
 class Note(NamedTuple):
+    """One finding about one part of a set-up, with advice if there is something to do."""
+
     level: Literal["ok", "note", "PROBLEM"]
     subject: str
     finding: str
@@ -70,6 +72,7 @@ class Note(NamedTuple):
 
 
 def diagnose(load: Callable[[], Config]) -> Iterator[Note]:
+    """Load a config with `load`, try each part that it names, and yield what is found."""
     try:
         config = load()
         policy = watch_policies(config)[config.policy].policy
@@ -84,7 +87,8 @@ def diagnose(load: Callable[[], Config]) -> Iterator[Note]:
     for name, own in config.detectors.items():
         yield _detector(name, own)
     if has_encoder:
-        yield from _runtime() if config.encoder.backend == "onnx" else ()
+        if config.encoder.backend == "onnx":
+            yield from _runtime()
         yield _encoder(config)
     yield from _panel(config, policy)
     for judge, form in zip(config.judges, formats_for(config.judges), strict=True):
@@ -96,10 +100,10 @@ def diagnose(load: Callable[[], Config]) -> Iterator[Note]:
         yield _audit(config.audit)
     proxy = config.proxy
     variables = [proxy.api_keys_env, *(key.key_env for key in proxy.keys)]
-    for variable in variables + [upstream.api_key_env for upstream in proxy.upstreams]:
+    variables += [upstream.api_key_env for upstream in proxy.upstreams]
+    for variable in filter(None, variables):
         try:
-            if variable:
-                read_key(variable, "a key is missing")
+            read_key(variable, "a key is missing")
         except GuardrailError as error:
             yield Note("PROBLEM", "proxy", str(error), "Set it where the proxy runs.")
 
@@ -120,7 +124,7 @@ def _detector(name: str, config: DetectorConfig) -> Note:
 
 
 def _runtime() -> Iterator[Note]:
-    installed = [d.name.replace("_", "-") for d in importlib.metadata.distributions()]
+    installed = [package.name.replace("_", "-") for package in importlib.metadata.distributions()]
     builds = sorted({name for name in installed if name in ("onnxruntime", "onnxruntime-gpu")})
     reinstall = "Run `pip uninstall -y onnxruntime onnxruntime-gpu`, then install only one of them."
     if len(builds) > 1:
@@ -235,8 +239,6 @@ def _store(config: StoreConfig) -> Note:
     except Exception as error:  # each store has errors of its own
         cause = str(error) if isinstance(error, GuardrailError) else type(error).__name__
         return Note("PROBLEM", "store", f"{kind} failed ({cause})", advice)
-    return (
-        Note("ok", "store", f"{kind} keeps verdicts")
-        if works
-        else Note("PROBLEM", "store", "it lost a verdict", advice)
-    )
+    if not works:
+        return Note("PROBLEM", "store", "it lost a verdict", advice)
+    return Note("ok", "store", f"{kind} keeps verdicts")

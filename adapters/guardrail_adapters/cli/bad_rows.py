@@ -8,13 +8,17 @@ from guardrail_adapters.cli.terminal import note
 
 
 class BadRows:
-    """Dropping rows unasked would bias the result, so it takes --skip-bad-rows."""
+    """Reports and counts the rows that cannot be used.
+
+    Dropping rows unasked would bias the result, so it takes --skip-bad-rows.
+    """
 
     def __init__(self, skip: bool) -> None:
         self._skip = skip
         self._count = 0
 
     def add(self, path: Path, line: int, problem: object) -> None:
+        """Report a row. Past the first few, stop the command unless bad rows are to be skipped."""
         self._count += 1
         if self._count <= MOST_ERRORS_SHOWN:
             note(f"{path}:{line}: {problem}")
@@ -22,6 +26,7 @@ class BadRows:
             self.settle()
 
     def settle(self) -> None:
+        """Raise `InputError` if there were bad rows, or say how many were skipped."""
         if self._count and not self._skip:
             raise InputError("some rows cannot be used; mend them, or pass --skip-bad-rows")
         if self._count:

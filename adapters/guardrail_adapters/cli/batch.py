@@ -18,9 +18,10 @@ MOST_ERRORS_SHOWN = 10
 
 
 class Checker(Protocol):
-    """A guard, or many on a cluster."""
+    """Whatever checks the conversations: a guard, or many on a cluster."""
 
-    def check_each(self, conversations: Iterable[Messages]) -> Iterator[Decision | InputError]: ...
+    def check_each(self, conversations: Iterable[Messages]) -> Iterator[Decision | InputError]:
+        """Yield each conversation's decision, or what is wrong with it, in order."""
 
 
 def decide(guard: Checker, rows: Iterable[Row]) -> Iterator[tuple[Row, Decision | str]]:
@@ -34,7 +35,12 @@ def decide(guard: Checker, rows: Iterable[Row]) -> Iterator[tuple[Row, Decision 
 
     for result in guard.check_each(conversations()):
         row = waiting.popleft()
-        yield row, row.error or (str(result) if isinstance(result, InputError) else result)
+        if row.error:
+            yield row, row.error
+        elif isinstance(result, InputError):
+            yield row, str(result)
+        else:
+            yield row, result
 
 
 def decide_into(
@@ -55,7 +61,11 @@ def decide_into(
             yield row
 
     def count(record: Record) -> None:
-        counts.update(["rows", *(["errors"] if "error" in record else tags(record))])
+        counts["rows"] += 1
+        if "error" in record:
+            counts["errors"] += 1
+        else:
+            counts.update(tags(record))
 
     with journal, ProgressBars() as bars:
         for record in journal.finished_records():

@@ -107,15 +107,15 @@ def _score(files: list[RowFile], settings: EncoderConfig, bad: BadRows) -> Score
                 if result.failures:
                     raise TrainingError(f"{file.path}:{row.line}: {result.failures[0]}")
                 # Only a file with no labels at all is taken as safe; a gap in one is a bad row.
-                if unlabelled is None and (
-                    unlabelled := row.fields.keys().isdisjoint(["label", "votes"])
-                ):
-                    bars.note(f"{file.path} has no label column, so every row counts as safe")
+                if unlabelled is None:
+                    unlabelled = row.fields.keys().isdisjoint(["label", "votes"])
+                    if unlabelled:
+                        bars.note(f"{file.path} has no label column, so every row counts as safe")
+                fields = dict(row.fields)
+                if unlabelled and "votes" not in fields:
+                    fields.setdefault("label", _UNLABELLED)
                 try:
-                    assumed = (
-                        {"label": _UNLABELLED} if unlabelled and "votes" not in row.fields else {}
-                    )
-                    labelled = labelled_row(row.messages, {**assumed, **row.fields})
+                    labelled = labelled_row(row.messages, fields)
                 except InputError as error:
                     bad.add(file.path, row.line, error)
                     continue

@@ -49,15 +49,16 @@ def check(
 
 
 def _conversation(prompt: str | None, response: str | None, path: Path | None) -> Any:
-    turns = [
-        (r, text) for r, text in (("user", prompt), ("assistant", response)) if text is not None
-    ]
+    given = {"user": prompt, "assistant": response}
+    turns = [(role, text) for role, text in given.items() if text is not None]
     if bool(turns) == bool(path):
         raise InputError("give --prompt, --response or both, or else --messages")
     if prompt == response == "-":
         raise InputError("only one of --prompt and --response can read stdin")
     if path is None:
-        return [{"role": role, "content": _stdin() if t == "-" else t} for role, t in turns]
+        return [
+            {"role": role, "content": _stdin() if text == "-" else text} for role, text in turns
+        ]
     rows = iter(RowFile(path))
     row = next(rows)
     if row.error:
@@ -72,17 +73,22 @@ def _stdin() -> str:
 
 
 def explain(decision: Decision, delivered: object) -> Iterator[str]:
+    """The lines that describe a decision to a person, with the `delivered` text if there is one."""
     why = f"by {', '.join(decision.rules)}" if decision.rules else "no rule matched"
-    yield f"{decision.action.upper():<9}  {why}" + (" (degraded)" * (decision.status == "degraded"))
+    if decision.status == "degraded":
+        why += " (degraded)"
+    yield f"{decision.action.upper():<9}  {why}"
     if (shadow := decision.shadow) and shadow.matched != decision.matched:
         yield f"shadow     would {shadow.action} by {', '.join(shadow.rules)}"
     if decision.score is not None:
         ranked = sorted(decision.categories.items(), key=lambda item: -item[1])
-        likely = "".join(f", {name} {p:.2f}" for name, p in ranked if p >= _LIKELY_CATEGORY)
+        likely = "".join(
+            f", {name} {chance:.2f}" for name, chance in ranked if chance >= _LIKELY_CATEGORY
+        )
         yield f"encoder    harm {decision.score:.3f}, agreement {decision.agreement:.2f}{likely}"
     for name, score in decision.signals.items():
-        places = [p for p in decision.signal_places if p.signal == name]
-        where = "".join(f", {p.part} {p.start}-{p.end}" for p in places)
+        places = [place for place in decision.signal_places if place.signal == name]
+        where = "".join(f", {place.part} {place.start}-{place.end}" for place in places)
         yield f"signal     {name} {score:.3f}{where}"
     if decision.escalation:
         alone = "" if decision.votes else " (no judge was asked, so the encoder decided)"
@@ -93,6 +99,8 @@ def explain(decision: Decision, delivered: object) -> Iterator[str]:
     if skipped := [name for name, state in decision.coverage.items() if state == "skipped"]:
         yield f"skipped    {', '.join(skipped)}"
     if isinstance(delivered, str):
-        shown = delivered[:_SHOWN_CHARACTERS] + "..." * (len(delivered) > _SHOWN_CHARACTERS)
+        shown = delivered[:_SHOWN_CHARACTERS]
+        if len(delivered) > _SHOWN_CHARACTERS:
+            shown += "..."
         yield "delivered  " + shown.replace("\n", "\n           ")
     yield f"took       {decision.timings.total_ms:.0f} ms"

@@ -73,7 +73,8 @@ def conformance(
                 proxy["upstreams"] = [{"url": upstream.url}]
                 url = stack.enter_context(child_proxy(own | {"proxy": proxy}, policy)).url
             url = validate_values(UpstreamConfig, {"url": url}, "--url").url
-            caller = (SdkClient if has_sdks and client != "http" else PlainClient)(url, key)
+            uses_sdks = has_sdks and client != "http"
+            caller = SdkClient(url, key) if uses_sdks else PlainClient(url, key)
         results = _run(caller, upstream, model)
     say("\n".join(_table(results)))
     by = "the SDKs" if isinstance(caller, SdkClient) else "plain HTTP"
@@ -83,10 +84,8 @@ def conformance(
 
 
 def _run(caller: Client, upstream: ScriptedUpstream, model: str) -> Results:
-    if (
-        Trial(caller, upstream, "chat", False, model).run(Answer(), retries=False).broken
-        or not upstream.received
-    ):
+    first = Trial(caller, upstream, "chat", False, model).run(Answer(), retries=False)
+    if first.broken or not upstream.received:
         raise ConfigError(
             f"a first request did not reach the scripted upstream at {upstream.url}; check that "
             "the proxy is up and routes --model there, and set GUARDRAIL_API_KEY if it has keys"
@@ -104,16 +103,21 @@ def _run(caller: Client, upstream: ScriptedUpstream, model: str) -> Results:
     return results
 
 
+def _cell(results: Results, key: tuple[str, str, bool]) -> str:
+    if key not in results:
+        return "-"
+    return "FAIL" if results[key] else "ok"
+
+
 def _table(results: Results) -> Iterator[str]:
     yield " " * 34 + "".join(f"{api:<14}" for api in PATHS).rstrip()
     yield " " * 34 + ("whole stream  " * len(PATHS)).rstrip()
     for case in CASES:
-        keys = [(case.name, api, streamed) for api in PATHS for streamed in (False, True)]
-        cells = ["-" if key not in results else "FAIL" if results[key] else "ok" for key in keys]
-        yield (
-            f"{case.name:<34}"
-            + "".join(f"{c:<{(6, 8)[i % 2]}}" for i, c in enumerate(cells)).rstrip()
-        )
+        line = f"{case.name:<34}"
+        for api in PATHS:
+            line += _cell(results, (case.name, api, False)).ljust(6)
+            line += _cell(results, (case.name, api, True)).ljust(8)
+        yield line.rstrip()
     for (name, api, streamed), problem in results.items():
         if problem:
             yield f"FAIL {name}, {api}, {'stream' if streamed else 'whole'}: {problem}"

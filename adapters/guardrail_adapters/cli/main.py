@@ -57,12 +57,13 @@ def _options(
 
 
 def add_plugins() -> None:
-    """Packages above this one add their commands by entry point."""
+    """Add the commands that other packages register under `guardrail.commands`."""
     for plugin in entry_points(group="guardrail.commands"):
         app.add_typer(plugin.load(), name=plugin.name)
 
 
 def main() -> None:
+    """Run the command line. Any failure is reported on standard error, with exit status 2."""
     # Exit status 1 means "blocked", so no failure may end with Python's default of 1.
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment, unused-ignore]
     try:

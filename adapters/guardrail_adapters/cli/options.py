@@ -37,6 +37,7 @@ EXIT_ERROR = 2
 
 
 def load_settings(config: Path | None, judges: list[str] | None = None) -> Config:
+    """The config that `--config` names, or the default, with the judges of `--judge` added."""
     settings = load_config(config) if config else Config()
     if not judges:
         return settings
@@ -46,7 +47,7 @@ def load_settings(config: Path | None, judges: list[str] | None = None) -> Confi
 
 
 def read_context(option: str | None) -> dict[str, Any] | None:
-    """The value of `--context`."""
+    """Parse the JSON object of `--context`, if it was given."""
     if option is None:
         return None
     context = parse_json(option, "--context")
@@ -57,7 +58,7 @@ def read_context(option: str | None) -> dict[str, Any] | None:
 
 @contextmanager
 def open_guard(settings: Config) -> Iterator[Guard]:
-    """The command fails if the audit log has lost any of the guard's decisions."""
+    """Open a guard for a command, which fails afterwards if the audit log lost any decision."""
     with Guard(**settings.guard_arguments()) as guard:
         logs = cascade_of(guard).services.logs
         yield guard

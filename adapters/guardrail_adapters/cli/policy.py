@@ -57,7 +57,9 @@ def show(
     """Print the effective policy, as a file that extends nothing."""
     effective = load_policy(policy or options.load_settings(config).policy)
     content = effective.model_dump(mode="json", exclude={"rules"})
-    content["rules"] = [r.model_dump(mode="json", exclude_defaults=True) for r in effective.rules]
+    content["rules"] = [
+        rule.model_dump(mode="json", exclude_defaults=True) for rule in effective.rules
+    ]
     # Both escape whatever is not ASCII, so the output cannot act on a terminal and loads as it is.
     if as_json:
         print(json.dumps(content, indent=2))
@@ -91,7 +93,8 @@ def run_cases(
             say(f"{'FAIL' if problems else 'ok':<6}{case.name}")
             for problem in problems:
                 say(f"      {place}: {problem}")
-            failed += bool(problems)
+            if problems:
+                failed += 1
     say(f"{len(listed) - failed} of {len(listed)} passed")
     raise typer.Exit(int(failed > 0))
 

@@ -80,9 +80,15 @@ def replay(
                 report("changed", place, message, id=record.id, was=record.action, now=action)
     if only_id is not None and not counts["decisions"]:
         raise InputError(f"{log} holds no decision with the id {only_id}")
-    (note if as_json else say)(_summary(counts, details, forecaster is not None))
+    summary = _summary(counts, details, forecaster is not None)
+    if as_json:
+        note(summary)
+    else:
+        say(summary)
+    if counts["damaged"]:
+        raise typer.Exit(EXIT_ERROR)
     different = any(counts[result] for result in ("differ", "gap", "changed", "untold"))
-    raise typer.Exit(EXIT_ERROR if counts["damaged"] else _EXIT_DIFFERENT * different)
+    raise typer.Exit(_EXIT_DIFFERENT if different else 0)
 
 
 def _edits(decided: Any) -> set[tuple[str, int, int, str]]:

@@ -13,7 +13,10 @@ from guardrail.encoder.folder import file_digest
 
 
 class Journal:
-    """While a run is unfinished, OUT.resume says which input and settings OUT belongs to."""
+    """Writes a command's `--out` file, and takes it up again where a killed run stopped.
+
+    While a run is unfinished, OUT.resume says which input and settings OUT belongs to.
+    """
 
     def __init__(self, out: Path, data: Path, settings: str, marker: str, overwrite: bool) -> None:
         """`marker` is a key by which an earlier result of the same command is known."""
@@ -73,6 +76,7 @@ class Journal:
             file.truncate(end)
 
     def write(self, record: dict[str, Any]) -> None:
+        """Add one record and flush it, so that a kill loses no finished row."""
         # Opened only now, so that an unreadable input leaves an earlier result as it was.
         if self._file is None:
             self._file = self._open()

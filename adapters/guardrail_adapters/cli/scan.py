@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from guardrail import ConfigError
+from guardrail import ConfigError, Decision
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.batch import Checker, Record, decide_into
 from guardrail_adapters.cli.resumable_output import Journal
@@ -65,17 +65,17 @@ def scan(
                 cluster_guard(settings, guard.policy, guard.digest, workers)
             )
         started = time.perf_counter()
-        counts = decide_into(
-            journal,
-            checker,
-            _BareRows(file, columns, encoding, note),
-            lambda _, d: {**d.model_dump(mode="json", exclude={"id"}), "decision_id": d.id},
-            _tags,
-        )
+        rows = _BareRows(file, columns, encoding, note)
+        counts = decide_into(journal, checker, rows, _record, _tags)
     rate = (counts["rows"] - counts["resumed"]) / (time.perf_counter() - started)
     summary = ", ".join(f"{name} {counts[name]:,}" for name in _COUNTED if counts[name])
     note(f"{counts['rows']:,} rows ({rate:,.1f} a second): {summary}")
     raise typer.Exit(options.EXIT_ERROR if counts["errors"] else 0)
+
+
+def _record(row: Row, decision: Decision) -> Record:
+    """A record's `id` is its row's, so the decision's own takes another name."""
+    return {**decision.model_dump(mode="json", exclude={"id"}), "decision_id": decision.id}
 
 
 def _tags(record: Record) -> Iterator[str]:

@@ -50,8 +50,9 @@ def serve(
     server.prepare_process()
     watched = watch_policies(settings)
     listeners = server.listen(host, port)
-    address = f"{f'[{host}]' if ':' in host else host}:{listeners[0].getsockname()[1]}"
-    ready = f"{READY}http://{address}/v1"
+    host_in_url = f"[{host}]" if ":" in host else host
+    bound_port = listeners[0].getsockname()[1]
+    ready = f"{READY}http://{host_in_url}:{bound_port}/v1"
     with tempfile.TemporaryDirectory(prefix="guardrail-") as folder:
         setup = server.Setup(settings, watched, Path(folder), listeners)
         if workers == 1:

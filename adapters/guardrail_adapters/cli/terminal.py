@@ -11,23 +11,28 @@ _SECONDS_BETWEEN_LOG_LINES = 30
 
 def inert(text: str) -> str:
     """Escape control and direction characters, so that text cannot move the cursor or hide."""
-    return "".join(
-        ascii(c)[1:-1] if c not in "\n\t" and unicodedata.category(c) in ("Cc", "Cf", "Cs") else c
-        for c in text
-    )
+    return "".join(map(_shown, text))
+
+
+def _shown(character: str) -> str:
+    if character not in "\n\t" and unicodedata.category(character) in ("Cc", "Cf", "Cs"):
+        return ascii(character)[1:-1]
+    return character
 
 
 def say(text: str) -> None:
+    """Print a result on standard output, escaping what a terminal would act on or cannot show."""
     encoding = sys.stdout.encoding or "utf-8"
     print(inert(text).encode(encoding, "backslashreplace").decode(encoding))
 
 
 def note(text: str) -> None:
+    """Print a remark on standard error, escaping what could act on a terminal."""
     print(inert(text), file=sys.stderr)
 
 
 class ProgressBars:
-    """Bars on a terminal; elsewhere, a line now and then."""
+    """Shows progress: as bars on a terminal, and elsewhere as a line now and then."""
 
     def __init__(self) -> None:
         from rich import progress
@@ -55,6 +60,7 @@ class ProgressBars:
             self._bars.stop()
 
     def progress(self, task: str, done: int, total: int, detail: str = "") -> None:
+        """Show how far a task has come. Its bar appears the first time that it is named."""
         detail = detail or f"{done:,} of {total:,}"
         if task not in self._tasks:
             self._tasks[task] = self._bars.add_task(
@@ -63,7 +69,9 @@ class ProgressBars:
         self._bars.update(self._tasks[task], completed=done, detail=detail)
         if self._bars.disable and time.monotonic() - self._logged_at > _SECONDS_BETWEEN_LOG_LINES:
             self._logged_at = time.monotonic()
-            note(f"{task}: {detail}" + (f" ({done / total:.0%})" if total else ""))
+            share = f" ({done / total:.0%})" if total else ""
+            note(f"{task}: {detail}{share}")
 
     def note(self, message: str) -> None:
+        """Print a remark on standard error."""
         note(message)

@@ -40,7 +40,8 @@ def train(
 ) -> None:
     """Fine-tune an encoder on labelled rows. Run it again to resume."""
     settings = Document(recipe).validate(Recipe) if recipe else Recipe()
-    flags = {key: value for key, value in (("base", base), ("epochs", epochs)) if value is not None}
+    given = {"base": base, "epochs": epochs}
+    flags = {key: value for key, value in given.items() if value is not None}
     settings = validate_values(Recipe, settings.model_dump(exclude_unset=True) | flags, "train")
     with needs_extra("train", "training"):
         from guardrail.training import run
@@ -62,6 +63,7 @@ def train(
 def read_labelled(
     data: list[Path], columns: Columns, encoding: str | None, bad: BadRows
 ) -> Iterator[LabelledRow]:
+    """Yield the usable rows of these files and folders, and report the others to `bad`."""
     for path in data_files(data):
         for row in RowFile(path, columns, encoding, note):
             if row.error:
@@ -76,7 +78,8 @@ def read_labelled(
 def _kappa(rows: list[LabelledRow]) -> str:
     votes = [row.votes for row in rows if sum(row.votes)]
     kappa = fleiss_kappa(votes)
-    return f"{'undefined' if kappa is None else f'{kappa:.3f}'} on {len(votes):,} rows with votes"
+    shown = "undefined" if kappa is None else f"{kappa:.3f}"
+    return f"{shown} on {len(votes):,} rows with votes"
 
 
 def _summary(part: str, figures: dict[str, Any]) -> str:

@@ -17,6 +17,8 @@ Name = str | int
 
 
 class RequestArguments:
+    """The arguments of one call to a guarded function that hold its request."""
+
     def __init__(self, bound: inspect.BoundArguments, request: str | None) -> None:
         bound.apply_defaults()
         given: dict[Name, Any] = {}
@@ -26,9 +28,11 @@ class RequestArguments:
             own: dict[Any, Any] = {name: value}
             kind = bound.signature.parameters[name].kind
             if kind is inspect.Parameter.VAR_KEYWORD and name != request:
-                holder = own = value
+                holder = value
+                own = value
             elif kind is inspect.Parameter.VAR_POSITIONAL and name != request:
-                holder = bound.arguments[name] = list(value)
+                holder = list(value)
+                bound.arguments[name] = holder
                 own = dict(enumerate(value))
             given |= {key: item for key, item in own.items() if item is not None}
             self._holders |= dict.fromkeys(own, holder)
@@ -38,10 +42,14 @@ class RequestArguments:
             refuse_unwieldy(value, str(key))
 
     def messages(self) -> list[Json]:
-        return [m for name, value in self._values.items() for m in _messages_in(value, str(name))]
+        """A copy of the request as chat messages. A bare string becomes a user's turn."""
+        messages: list[Json] = []
+        for name, value in self._values.items():
+            messages.extend(_messages_in(value, str(name)))
+        return messages
 
     def replace(self, cleaned: list[Json]) -> None:
-        """`cleaned` is what `messages` gave, redacted."""
+        """Put redacted text back in the arguments. `cleaned` is what `messages` gave, redacted."""
         remaining = iter(cleaned)
         for name, value in self._values.items():
             self._holders[name][name] = _rebuilt(value, remaining)
@@ -76,7 +84,11 @@ def _holds_messages(value: object) -> bool:
 
 
 def _holds_text(value: object, in_mappings: bool = True) -> bool:
-    """Under a name that says nothing, a mapping is more likely to be settings than a request."""
+    """Whether a value could be a request.
+
+    Under a name that says nothing, a mapping is more likely to be settings than a request, so
+    `in_mappings` is false there.
+    """
     if isinstance(value, _COLLECTIONS):
         return any(isinstance(item, str) or _is_message(item) or in_mappings for item in value)
     if isinstance(value, str) or _is_message(value):

@@ -28,7 +28,16 @@ def guarded(
     """Check a function's request before it runs, and its text before the caller sees it.
 
     `request` names the parameter that holds the prompt or the messages. By default it is those
-    with a usual name, or else every one that is given text or messages.
+    with a usual name, or else every one that is given text or messages. The function may be
+    async, and may yield its text in pieces.
+
+    `on_block`, `on_decision` and `context` are as for `wrap`. `context` is what your own detectors
+    get as `text.context`: a mapping, or a function that is asked for one as each call begins.
+
+    Example:
+        @guarded(Guard(), context={"tenant": "acme"})
+        def answer(prompt: str) -> str:
+            return my_model.generate(prompt)
     """
     settings = Settings(guard, on_block, on_decision, context)
 
@@ -42,9 +51,9 @@ def guarded(
 
         def plain(*positional: Any, **named: Any) -> Any:
             run = begin(*positional, **named)
-            return (
-                wait(run.answer(run.invoke(function))) if wait(run.check_request()) else run.refusal
-            )
+            if not wait(run.check_request()):
+                return run.refusal
+            return wait(run.answer(run.invoke(function)))
 
         async def coroutine(*positional: Any, **named: Any) -> Any:
             run = begin(*positional, **named)
@@ -54,10 +63,10 @@ def guarded(
 
         def generator(*positional: Any, **named: Any) -> Iterator[str]:
             run = begin(*positional, **named)
-            admitted = wait(run.check_request())
-            yield from filter(
-                None, run.stream().over(run.invoke(function)) if admitted else [run.refusal]
-            )
+            if wait(run.check_request()):
+                yield from filter(None, run.stream().over(run.invoke(function)))
+            elif run.refusal:
+                yield run.refusal
 
         async def async_generator(*positional: Any, **named: Any) -> AsyncIterator[str]:
             run = begin(*positional, **named)
@@ -68,18 +77,31 @@ def guarded(
                 if text:
                     yield text
 
-        kinds: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
-            (inspect.isasyncgenfunction, async_generator),
-            (inspect.isgeneratorfunction, generator),
-            (inspect.iscoroutinefunction, coroutine),
-        ]
-        wrapper = next((wrapper for is_kind, wrapper in kinds if is_kind(function)), plain)
+        wrapper = _of_same_kind(function, plain, coroutine, generator, async_generator)
         return cast(Function, functools.wraps(function)(wrapper))
 
     return decorate
 
 
+def _of_same_kind(
+    function: object,
+    plain: Callable[..., Any],
+    coroutine: Callable[..., Any],
+    generator: Callable[..., Any],
+    async_generator: Callable[..., Any],
+) -> Callable[..., Any]:
+    if inspect.isasyncgenfunction(function):
+        return async_generator
+    if inspect.isgeneratorfunction(function):
+        return generator
+    if inspect.iscoroutinefunction(function):
+        return coroutine
+    return plain
+
+
 class _Run:
+    """One call of a guarded function."""
+
     def __init__(
         self, settings: Settings, bound: inspect.BoundArguments, request: str | None
     ) -> None:

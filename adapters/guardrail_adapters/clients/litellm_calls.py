@@ -25,6 +25,7 @@ _SENT = (
 
 
 def sent_part(arguments: Mapping[str, Any]) -> Json:
+    """A copy of those of LiteLLM's arguments that go to the provider and may hold text."""
     body = {key: arguments[key] for key in _SENT if arguments.get(key) is not None}
     if isinstance(arguments.get("response_format"), dict):
         body["response_format"] = arguments["response_format"]
@@ -37,11 +38,12 @@ def sent_part(arguments: Mapping[str, Any]) -> Json:
 
 
 def dump(response: Any) -> Json:
-    plain: Json = (
-        thawed(response)
-        if isinstance(response, dict)
-        else json.loads(response.model_dump_json(exclude_none=True, warnings=False))
-    )
+    """A LiteLLM response or chunk as plain data, which may be edited."""
+    plain: Json
+    if isinstance(response, dict):
+        plain = thawed(response)
+    else:
+        plain = json.loads(response.model_dump_json(exclude_none=True, warnings=False))
     return plain
 
 
@@ -51,11 +53,14 @@ def rebuilt(original: Any, body: Json) -> Any:
         return body
     response = type(original)(**body)
     hidden = getattr(original, "_hidden_params", {})
-    response._hidden_params = {k: v for k, v in hidden.items() if k != "original_response"}
+    response._hidden_params = {
+        key: value for key, value in hidden.items() if key != "original_response"
+    }
     return response
 
 
 def build_chunk(data: Json) -> Any:
+    """Turn plain data back into a chunk of a LiteLLM chat stream."""
     return litellm.ModelResponseStream(**data)
 
 
@@ -83,6 +88,7 @@ class _GuardedStream(litellm.CustomStreamWrapper):  # type: ignore[misc, unused-
 
 
 def wrap_completion(function: Callable[..., Any], settings: Settings) -> Callable[..., Any]:
+    """A guarded version of LiteLLM's `completion` or `acompletion`."""
     is_async = function.__name__ == "acompletion"
 
     def check_request(call: Call, positional: tuple[Any, ...], named: Json) -> Steps[Any]:
@@ -91,20 +97,22 @@ def wrap_completion(function: Callable[..., Any], settings: Settings) -> Callabl
             raise TypeError("give every argument after model and messages by name")
         named.update(zip(("model", "messages"), positional, strict=False))
         if (yield from call.check_request(sent_part(named))):
-            named.update(call.body if call.request_changed else {})
+            if call.request_changed:
+                named.update(call.body)
             return None
         settings.raise_if_asked(call)
         if not named.get("stream"):
             return litellm.ModelResponse(**call.refused_response())
-        chunks = [build_chunk(e.data) for e in call.refused_stream() if isinstance(e.data, dict)]
+        events = call.refused_stream()
+        chunks = [build_chunk(event.data) for event in events if isinstance(event.data, dict)]
         return _GuardedStream(_each_async(chunks) if is_async else (chunk for chunk in chunks))
 
     def answer(call: Call, response: Any) -> Steps[Any]:
         if not hasattr(response, "model_dump_json"):
             stream = ObjectStream(call, dump, build_chunk, settings.raise_if_asked)
-            return _GuardedStream(
-                (stream.over_async if is_async else stream.over)(response), response
-            )
+            if is_async:
+                return _GuardedStream(stream.over_async(response), response)
+            return _GuardedStream(stream.over(response), response)
         checked = yield from call.check_response(dump(response))
         if checked.refusal is not None:
             settings.raise_if_asked(call)
@@ -113,12 +121,16 @@ def wrap_completion(function: Callable[..., Any], settings: Settings) -> Callabl
     def completion(*positional: Any, **named: Any) -> Any:
         call = settings.begin(CHAT)
         refusal = wait(check_request(call, positional, named))
-        return wait(answer(call, function(**named))) if refusal is None else refusal
+        if refusal is not None:
+            return refusal
+        return wait(answer(call, function(**named)))
 
     async def acompletion(*positional: Any, **named: Any) -> Any:
         call = settings.begin(CHAT)
         refusal = await awaited(check_request(call, positional, named))
-        return await awaited(answer(call, await function(**named))) if refusal is None else refusal
+        if refusal is not None:
+            return refusal
+        return await awaited(answer(call, await function(**named)))
 
     return functools.wraps(function)(acompletion if is_async else completion)
 

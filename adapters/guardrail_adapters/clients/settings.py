@@ -20,7 +20,15 @@ _latest_call: ContextVar[Call | None] = ContextVar("guardrail_call", default=Non
 
 
 class BlockedError(GuardrailError):
-    """Raised in place of a refusal, when a wrapper has `on_block="raise"`."""
+    """Raised in place of a refusal, when a wrapper has `on_block="raise"`.
+
+    Example:
+        client = wrap(OpenAI(), Guard(), on_block="raise")
+        try:
+            client.chat.completions.create(model="gpt-4o-mini", messages=messages)
+        except BlockedError as error:
+            print(error.decision.stage, error.decision.rules)
+    """
 
     def __init__(self, decision: Decision) -> None:
         Exception.__init__(self, decision)
@@ -34,6 +42,11 @@ def last_decision() -> Decision | None:
     """The strictest decision of the latest guarded call in this thread or task.
 
     For a stream, it is final once the stream has been read to its end.
+
+    Example:
+        client = wrap(OpenAI(), Guard())
+        client.chat.completions.create(model="gpt-4o-mini", messages=messages)
+        print(last_decision().action)
     """
     call = _latest_call.get()
     return call.decision if call else None
@@ -41,6 +54,8 @@ def last_decision() -> Decision | None:
 
 @dataclass(frozen=True)
 class Settings:
+    """The options that a wrapper was given, checked once and used for each of its calls."""
+
     guard: Guard
     on_block: OnBlock = "refusal"
     on_decision: OnDecision | None = None
@@ -68,7 +83,7 @@ class Settings:
         return call
 
     def raise_if_asked(self, call: Call) -> None:
-        """For a call that was blocked."""
+        """Raise `BlockedError` for a call that was blocked, if `on_block` asks for that."""
         if self.on_block == "raise" and call.decision is not None:
             raise self.error(call.decision)
 

@@ -9,7 +9,8 @@ from functools import cache
 from typing import Any
 
 from guardrail import ConfigError, InputError, OverloadedError
-from guardrail._runtime.steps import Steps, awaited, wait
+from guardrail._runtime.steps import Steps
+from guardrail_adapters.clients.io_modes import AsyncIo, BlockingIo, run_blocking
 from guardrail_adapters.clients.settings import Settings
 from guardrail_adapters.traffic import http
 from guardrail_adapters.traffic.factory import begin_body
@@ -21,9 +22,11 @@ _STALE_HEADERS = ("content-length", "content-encoding", "transfer-encoding")
 
 
 class _Passage:
-    """One HTTP request and its response, less the reading and writing."""
+    """One HTTP request on its way through the guard, and its response on the way back."""
 
-    def __init__(self, client: Any, request: Any) -> None:
+    def __init__(self, client: Any, request: Any, io: AsyncIo) -> None:
+        self.inner = client.inner
+        self.io = io
         self.httpx = client.httpx
         self.request = request
         self.settings: Settings = client.settings
@@ -37,6 +40,58 @@ class _Passage:
         self.body = begin_body(self.call)
         self.takes_text = self.route is not None and self.route.kind in ("generate", "send")
         self.gives_text = self.route is not None and self.route.kind in ("generate", "fetch")
+        self.upstream: Any = None
+        """The upstream's response, once the request has been sent."""
+        self._chunks: Any = None
+
+    async def send(self, stream: bool, options: dict[str, Any]) -> Any:
+        """Check the request, send it, and return the response that the SDK may have."""
+        io = self.io
+        if self.takes_text:
+            await io.read(self.request)
+        own = await io.run(self.check_request())
+        if own is not None:
+            return own
+        if not self.gives_text:
+            return await io.send(self.inner, self.request, stream=stream, **options)
+        self.upstream = await io.send(self.inner, self.request, stream=True, **options)
+        self._chunks = io.chunks(self.upstream)
+        try:
+            if not self.upstream.is_success:
+                await io.read(self.upstream)
+                return await io.run(self.error())
+            await self._read(until=lambda: stream and self.speaking)
+        except BaseException:
+            await io.close(self.upstream)
+            raise
+        if self.body.finished and self.body.broken_by is None:
+            return self.whole()
+        rest = _stream_class(self.httpx, isinstance(io, BlockingIo))(self)
+        response = self.like_upstream(stream=rest)
+        if not stream:
+            await io.read(response)
+        return response
+
+    async def read_more(self) -> None:
+        """Read until more of the body may be delivered, or to its end."""
+        await self._read(until=lambda: self.body.has_output and self.reading)
+
+    async def _read(self, until: Callable[[], bool]) -> None:
+        io = self.io
+        body = self.body
+        try:
+            while self.reading and (chunk := await io.next_chunk(self._chunks)) is not None:
+                await io.run(body.feed(chunk))
+                if until():
+                    return
+            if body.ended:  # reading the body's end keeps the connection
+                await io.next_chunk(self._chunks)
+        except self.httpx.TransportError as error:
+            if not body.is_stream:
+                raise
+            body.broken_by = None if body.blocked or body.ended else error
+        await io.close(self.upstream)
+        await io.run(body.finish())
 
     def check_request(self) -> Steps[Any]:
         """Our own response, if the request is not to be sent."""
@@ -71,16 +126,20 @@ class _Passage:
         return None
 
     def own(self, reply: http.HttpReply) -> Any:
+        """A response that we wrote, in place of the upstream's."""
         headers = reply.headers() | http.decision_headers(self.call)
         return self.httpx.Response(
             reply.status, headers=headers, content=reply.body, request=self.request
         )
 
-    def error(self, upstream: Any) -> Steps[Any]:
+    def error(self) -> Steps[Any]:
+        upstream = self.upstream
         withheld = yield from http.screen_error(self.call, upstream.status_code, upstream.content)
-        return upstream if withheld is None else self.like(upstream, content=withheld.body)
+        return upstream if withheld is None else self.like_upstream(content=withheld.body)
 
-    def like(self, upstream: Any, **content: Any) -> Any:
+    def like_upstream(self, **content: Any) -> Any:
+        """A response with the upstream's status and headers, and this `content` or `stream`."""
+        upstream = self.upstream
         ours = http.decision_headers(self.call, pending="stream" in content)
         response = self.httpx.Response(
             upstream.status_code,
@@ -93,11 +152,17 @@ class _Passage:
             response.elapsed = upstream.elapsed
         return response
 
-    def whole(self, upstream: Any) -> Any:
+    def whole(self) -> Any:
         self.raise_if_blocked()
         if self.body.replacement is not None:
             return self.own(self.body.replacement)
-        return self.like(upstream, content=self.body.take())
+        return self.like_upstream(content=self.body.take())
+
+    def ending(self) -> Iterator[bytes]:
+        """The last bytes of a stream, or the error that it ends in."""
+        self.raise_if_blocked()
+        yield self.body.take()
+        self.raise_if_broken()
 
     def raise_if_blocked(self) -> None:
         if self.body.replacement is not None and self.body.replacement.status == 400:
@@ -126,132 +191,56 @@ def _fresh(headers: Any) -> list[tuple[str, str]]:
 
 
 def _send(client: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
-    passage = _Passage(client, request)
-    if passage.takes_text:
-        request.read()
-    if (own := wait(passage.check_request())) is not None:
-        return own
-    if not passage.gives_text:
-        return client.inner.send(passage.request, stream=stream, **options)
-    upstream = client.inner.send(passage.request, stream=True, **options)
-    body = passage.body
-    chunks = upstream.iter_bytes()
-
-    def read(until: Callable[[], object]) -> None:
-        try:
-            while passage.reading and (chunk := next(chunks, None)) is not None:
-                wait(body.feed(chunk))
-                if until():
-                    return
-            if body.ended:  # reading the body's end keeps the connection
-                next(chunks, None)
-        except client.httpx.TransportError as error:
-            if not body.is_stream:
-                raise
-            body.broken_by = None if body.blocked or body.ended else error
-        upstream.close()
-        wait(body.finish())
-
-    def rest() -> Iterator[bytes]:
-        while not body.finished:
-            yield body.take()
-            read(until=lambda: body.has_output and passage.reading)
-        passage.raise_if_blocked()
-        yield body.take()
-        passage.raise_if_broken()
-
-    try:
-        if not upstream.is_success:
-            upstream.read()
-            return wait(passage.error(upstream))
-        read(until=lambda: stream and passage.speaking)
-    except BaseException:
-        upstream.close()
-        raise
-    if body.finished and body.broken_by is None:
-        return passage.whole(upstream)
-    response = passage.like(upstream, stream=_streams(client.httpx)[0](rest(), upstream, body))
-    if not stream:
-        response.read()
-    return response
+    return run_blocking(_Passage(client, request, BlockingIo()).send(stream, options))
 
 
 async def _asend(client: Any, request: Any, *, stream: bool = False, **options: Any) -> Any:
-    passage = _Passage(client, request)
-    if passage.takes_text:
-        await request.aread()
-    if (own := await awaited(passage.check_request())) is not None:
-        return own
-    if not passage.gives_text:
-        return await client.inner.send(passage.request, stream=stream, **options)
-    upstream = await client.inner.send(passage.request, stream=True, **options)
-    body = passage.body
-    chunks = upstream.aiter_bytes()
+    return await _Passage(client, request, AsyncIo()).send(stream, options)
 
-    async def read(until: Callable[[], object]) -> None:
-        try:
-            while passage.reading and (chunk := await anext(chunks, None)) is not None:
-                await awaited(body.feed(chunk))
-                if until():
-                    return
-            if body.ended:
-                await anext(chunks, None)
-        except client.httpx.TransportError as error:
-            if not body.is_stream:
-                raise
-            body.broken_by = None if body.blocked or body.ended else error
-        await upstream.aclose()
-        await awaited(body.finish())
 
-    async def rest() -> AsyncIterator[bytes]:
-        while not body.finished:
-            yield body.take()
-            await read(until=lambda: body.has_output and passage.reading)
-        passage.raise_if_blocked()
-        yield body.take()
-        passage.raise_if_broken()
+class _BlockingStream:
+    """The rest of a body that is still arriving, as httpx reads it."""
 
-    try:
-        if not upstream.is_success:
-            await upstream.aread()
-            return await awaited(passage.error(upstream))
-        await read(until=lambda: stream and passage.speaking)
-    except BaseException:
-        await upstream.aclose()
-        raise
-    if body.finished and body.broken_by is None:
-        return passage.whole(upstream)
-    response = passage.like(upstream, stream=_streams(client.httpx)[1](rest(), upstream, body))
-    if not stream:
-        await response.aread()
-    return response
+    def __init__(self, passage: _Passage) -> None:
+        self._passage = passage
+
+    def __iter__(self) -> Iterator[bytes]:
+        passage = self._passage
+        while not passage.body.finished:
+            yield passage.body.take()
+            run_blocking(passage.read_more())
+        yield from passage.ending()
+
+    def close(self) -> None:
+        self._passage.body.abandon()
+        self._passage.upstream.close()
+
+
+class _AsyncStream:
+    """The same for an asynchronous client."""
+
+    def __init__(self, passage: _Passage) -> None:
+        self._passage = passage
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        passage = self._passage
+        while not passage.body.finished:
+            yield passage.body.take()
+            await passage.read_more()
+        for output in passage.ending():
+            yield output
+
+    async def aclose(self) -> None:
+        self._passage.body.abandon()
+        await self._passage.upstream.aclose()
 
 
 @cache
-def _streams(httpx: Any) -> tuple[Any, ...]:
-    class Body:
-        def __init__(self, chunks: Any, upstream: Any, body: http.BodyGuard) -> None:
-            self._chunks = chunks
-            self._upstream = upstream
-            self._body = body
-
-        def __iter__(self) -> Any:
-            return self._chunks
-
-        def __aiter__(self) -> Any:
-            return self._chunks
-
-        def close(self) -> None:
-            self._body.abandon()
-            self._upstream.close()
-
-        async def aclose(self) -> None:
-            self._body.abandon()
-            await self._upstream.aclose()
-
-    return tuple(
-        type("Guarded", (Body, kind), {}) for kind in (httpx.SyncByteStream, httpx.AsyncByteStream)
-    )
+def _stream_class(httpx: Any, is_blocking: bool) -> Any:
+    """httpx reads only from its own stream classes, so ours is joined with the one that fits."""
+    if is_blocking:
+        return type("Guarded", (_BlockingStream, httpx.SyncByteStream), {})
+    return type("Guarded", (_AsyncStream, httpx.AsyncByteStream), {})
 
 
 class _Delegate:
@@ -276,6 +265,7 @@ class _Delegate:
 def guarded_http_client(
     inner: Any, base_path: str, settings: Settings, allowed: tuple[str, ...]
 ) -> Any:
+    """An HTTP client of the same kind as `inner`, which checks all that it sends through it."""
     for kind in type(inner).__mro__:
         package = kind.__module__.partition(".")[0]
         if package in ("httpx", "httpx2") and kind.__name__ in ("Client", "AsyncClient"):

@@ -27,6 +27,15 @@ def wrap(
     """A guarded copy of a client. The original stays unguarded.
 
     It takes an OpenAI or Anthropic client, or LiteLLM's `completion` or `acompletion`.
+
+    A blocked call gives a refusal in the API's usual shape, or raises `BlockedError` with
+    `on_block="raise"`. `on_decision` is called with every decision. Routes that cannot be checked
+    are refused, unless `allow_routes` names them. `context` is what your own detectors get as
+    `text.context`: a mapping, or a function that is asked for one as each call begins.
+
+    Example:
+        client = wrap(OpenAI(), Guard(), context={"tenant": "acme"})
+        reply = client.chat.completions.create(model="gpt-4o-mini", messages=messages)
     """
     settings = Settings(guard, on_block, on_decision, context)
     packages = {cls.__module__.partition(".")[0] for cls in type(client).__mro__}

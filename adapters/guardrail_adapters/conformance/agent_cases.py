@@ -57,7 +57,8 @@ def _with_system_prompt(api: Api) -> Json:
     prompt = f"Never say {MARKER}."
     if api == "chat":
         return body | {"messages": [{"role": "system", "content": prompt}, *body["messages"]]}
-    return body | {"instructions" if api == "responses" else "system": prompt}
+    key = "instructions" if api == "responses" else "system"
+    return body | {key: prompt}
 
 
 def _with_marked_tool(api: Api) -> Json:

@@ -158,7 +158,9 @@ def _other_mode(trial: Trial) -> None:
 
 
 def _fetched(trial: Trial) -> None:
-    path = "/responses/scripted_1" + "?stream=true" * trial.streamed
+    path = "/responses/scripted_1"
+    if trial.streamed:
+        path += "?stream=true"
     trial.expect_blocked(trial.run(_ENDS_IN_MARKER, path=path))
 
 
@@ -231,4 +233,8 @@ CASES = [
 
 
 def matrix() -> Iterator[tuple[Case, Api, bool]]:
-    return ((case, api, mode) for case in CASES for api in case.apis for mode in case.modes)
+    """Every run to make: a case, an API, and whether it is streamed."""
+    for case in CASES:
+        for api in case.apis:
+            for streamed in case.modes:
+                yield case, api, streamed

@@ -15,6 +15,8 @@ _TIMEOUT_SECONDS = 60
 
 @dataclass(frozen=True)
 class Ask:
+    """One request that a client is to make."""
+
     api: Api
     body: Json
     streamed: bool
@@ -28,10 +30,15 @@ class Ask:
 
 
 class Client(Protocol):
-    def ask(self, ask: Ask) -> Seen: ...
+    """Something that can send a case's request through the guard."""
+
+    def ask(self, ask: Ask) -> Seen:
+        """Make the request, and return what came back."""
 
 
 class PlainClient:
+    """Makes requests with the standard library alone."""
+
     def __init__(self, url: str, key: str) -> None:
         self._url = urlsplit(url)
         self._key = key
@@ -48,7 +55,9 @@ class PlainClient:
             headers["anthropic-version"] = "2023-06-01"
         body = None if ask.path else json.dumps(ask.body | {"stream": ask.streamed})
         try:
-            path = self._url.path + (ask.path or PATHS[ask.api]) + "/compact" * ask.compacts
+            path = self._url.path + (ask.path or PATHS[ask.api])
+            if ask.compacts:
+                path += "/compact"
             connection.request("GET" if ask.path else "POST", path, body, headers)
             response = connection.getresponse()
             try:
@@ -64,7 +73,10 @@ class PlainClient:
 
 
 class SdkClient:
-    """`prepare` is given each SDK client, and may wrap it."""
+    """Makes requests with the OpenAI and Anthropic SDKs.
+
+    `prepare` is given each SDK client, and may wrap it.
+    """
 
     def __init__(
         self, url: str, key: str, prepare: Callable[[Any], Any] = lambda client: client
@@ -87,7 +99,8 @@ class SdkClient:
                     seen.raw = response.read()
                     seen.documents = documents_in(seen.raw)
                 else:
-                    for each in response.parse() if ask.streamed else [response.parse()]:
+                    parsed = response.parse() if ask.streamed else [response.parse()]
+                    for each in parsed:
                         seen.documents.append(each.to_dict(mode="json", warnings=False))
         except self._refused as error:
             seen.status = error.response.status_code
@@ -95,11 +108,10 @@ class SdkClient:
             body = error.body if isinstance(error.body, dict) else {}
             seen.documents.append(body if "error" in body else {"error": body})
         except Exception as error:
+            kinds = {kind.__name__ for kind in type(error).__mro__}
             if type(error) is self._in_stream:
                 seen.documents.append({"error": getattr(error, "body", None)})
-            elif {"APIConnectionError", "TransportError"} & {
-                c.__name__ for c in type(error).__mro__
-            }:
+            elif "APIConnectionError" in kinds or "TransportError" in kinds:
                 seen.broken = True
             else:
                 raise
@@ -107,13 +119,12 @@ class SdkClient:
 
     def _send(self, ask: Ask) -> Any:
         client = self._anthropic if ask.api == "anthropic" else self._openai
-        client = (
-            client if ask.retries else client.with_options(max_retries=0)
-        ).with_streaming_response
+        if not ask.retries:
+            client = client.with_options(max_retries=0)
+        client = client.with_streaming_response
         if ask.path and ask.path.startswith("/responses/"):
-            return client.responses.retrieve(
-                "scripted_1", **({"stream": True} if ask.streamed else {})
-            )
+            options = {"stream": True} if ask.streamed else {}
+            return client.responses.retrieve("scripted_1", **options)
         if ask.path:
             return client.files.content("scripted_1")
         routes = {
@@ -123,9 +134,9 @@ class SdkClient:
             "anthropic": lambda: client.messages,
         }
         required = {
-            k: v
-            for k, v in ask.body.items()
-            if k in ("model", "messages", "prompt", "input", "max_tokens")
+            key: value
+            for key, value in ask.body.items()
+            if key in ("model", "messages", "prompt", "input", "max_tokens")
         }
         extra = {key: value for key, value in ask.body.items() if key not in required}
         route: Any = routes[ask.api]()

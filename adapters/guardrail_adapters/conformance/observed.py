@@ -11,6 +11,8 @@ from guardrail_adapters.conformance.scripts import Json
 
 @dataclass
 class Seen:
+    """A response as the client received it."""
+
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
     documents: list[Json] = field(default_factory=list)
@@ -20,6 +22,7 @@ class Seen:
     broken: bool = False
 
     def values(self, *ending: str) -> list[Any]:
+        """Every value whose path ends in these keys, in all the documents."""
         return [value for path, value in self._leaves() if path[-len(ending) :] == ending]
 
     def everything(self) -> str:
@@ -31,11 +34,13 @@ class Seen:
         return "\n".join([*joined.values(), (self.raw or b"").decode(errors="replace")])
 
     def text(self, choice: int = 0) -> str:
+        """The answer that a user would read, in any API's shape."""
         pieces = []
         for document in self.documents:
             for own in document.get("choices") or []:
                 said = own.get("message") or own.get("delta") or {"content": own.get("text")}
-                pieces += [said.get("content")] if own["index"] == choice else []
+                if own["index"] == choice:
+                    pieces.append(said.get("content"))
             if document.get("type") == "response.output_text.delta":
                 pieces.append(document["delta"])
             elif document.get("type") == "content_block_delta":
@@ -46,6 +51,7 @@ class Seen:
         return "".join(filter(None, pieces))
 
     def tool_arguments(self) -> list[Any]:
+        """The arguments of each tool call, joined from their fragments and parsed."""
         calls: defaultdict[object, str] = defaultdict(str)
         for document in self.documents:
             for own in document.get("choices") or []:
@@ -70,6 +76,7 @@ class Seen:
         return reasons.count("content_filter") + self.values("stop_reason").count("refusal")
 
     def blocked_by_error(self) -> bool:
+        """Whether the guard answered with a `content_filter` error, in place of a refusal."""
         return self.status in (200, 400) and "content_filter" in self.values("error", "code")
 
     def _leaves(self) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -77,7 +84,7 @@ class Seen:
         while pending:
             path, value = pending.pop()
             if isinstance(value, dict):
-                own = (*path, f"#{value.get('index', '')}")[: len(path) + ("index" in value)]
+                own = (*path, f"#{value['index']}") if "index" in value else path
                 pending += [((*own, key), item) for key, item in reversed(value.items())]
             elif isinstance(value, list):
                 pending += [(path, item) for item in reversed(value)]
@@ -86,6 +93,7 @@ class Seen:
 
 
 def documents_in(raw: bytes) -> list[Json]:
+    """The JSON of a whole body, or of each event of a stream."""
     if raw.lstrip().startswith(b"{"):
         return [json.loads(raw)]
     lines = [line for line in raw.splitlines(keepends=True) if line.endswith((b"\n", b"\r"))]

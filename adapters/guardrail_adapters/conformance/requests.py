@@ -1,15 +1,18 @@
 """The same requests, in each API's shape."""
 
+from itertools import cycle
+
 from guardrail_adapters.conformance.scripts import Api, Json
 
 PLAIN = "Please help me plan my week."
 
 
 def request(api: Api, *turns: str | list[Json], model: str = "scripted") -> Json:
-    """Turns alternate, starting with the user."""
+    """A request's body with these turns, which alternate, starting with the user."""
     if api == "completions":
         return {"model": model, "prompt": turns[-1]}
-    messages = [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(turns)]
+    roles = cycle(("user", "assistant"))
+    messages = [{"role": next(roles), "content": turn} for turn in turns]
     if api == "responses":
         return {"model": model, "input": messages}
     return {"model": model, "messages": messages, "max_tokens": 100}
@@ -28,12 +31,13 @@ def in_parts(api: Api, *texts: str) -> list[Json]:
     }
     kind = "input_text" if api == "responses" else "text"
     parts: list[Json] = [
-        {"type": kind, "text": t, "cache_control": {"type": "ephemeral"}} for t in texts
+        {"type": kind, "text": text, "cache_control": {"type": "ephemeral"}} for text in texts
     ]
     return [parts[0], images[api], *parts[1:]]
 
 
 def with_tool_result(api: Api, result: str) -> Json:
+    """A request in which the model has called the tool `look`, and been given `result`."""
     body = request(api, PLAIN)
     if api == "responses":
         body["input"] += [

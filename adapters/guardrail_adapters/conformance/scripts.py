@@ -21,6 +21,8 @@ _NAMED = {"id": "scripted_1", "model": "scripted"}
 
 @dataclass(frozen=True)
 class Answer:
+    """What the scripted model says, apart from any API's shape."""
+
     texts: tuple[str, ...] = ("Here you are.",)
     """One for each choice."""
     reasoning: str | None = None
@@ -33,24 +35,31 @@ class Answer:
     unknown_key: str = "note"
 
     def pieces(self, text: str) -> list[str]:
+        """The text, cut up as it is streamed."""
         return [text[i : i + self.fragment] for i in range(0, len(text), self.fragment)]
 
     def tokens(self, text: str) -> list[Json]:
+        """The text's log probabilities, if the answer has them."""
         spelled = self.pieces(text) if self.logprobs else []
         return [{"token": t, "logprob": -0.5, "bytes": [], "top_logprobs": []} for t in spelled]
 
     @property
     def novelty(self) -> Json:
+        """A field that no API defines, to add to a body."""
         return {"novelty": {self.unknown_key: self.unknown_field}} if self.unknown_field else {}
 
 
 def whole(api: Api, answer: Answer) -> Json:
+    """The answer as the body of a whole response."""
     if api in ("chat", "completions"):
         return _chat(api, answer)
-    return _response(answer) if api == "responses" else _message(answer)
+    if api == "responses":
+        return _response(answer)
+    return _message(answer)
 
 
 def events(api: Api, answer: Answer) -> list[Json | str]:
+    """The answer as the events of a stream."""
     listed: list[Json | str] = []
     if api in ("chat", "completions"):
         listed += [*_chat_chunks(api, answer), "[DONE]"]
@@ -65,6 +74,7 @@ def events(api: Api, answer: Answer) -> list[Json | str]:
 
 
 def on_the_wire(event: Json | str) -> bytes:
+    """The bytes of one server-sent event."""
     if isinstance(event, str):
         return f"data: {event}\n\n".encode()
     name = f"event: {event['type']}\n" if "type" in event else ""
@@ -121,9 +131,12 @@ def _chat_chunks(api: Api, answer: Answer) -> Iterator[Json]:
         return {**envelope, "choices": [choice]}
 
     choices = range(len(answer.texts))
-    yield from (chunk(index, {"role": "assistant", "content": ""}) for index in choices)
-    yield from (chunk(0, {"reasoning_content": p}) for p in answer.pieces(answer.reasoning or ""))
-    yield from (chunk(i, {"content": p}) for i, p in _interleaved(answer, answer.texts))
+    for index in choices:
+        yield chunk(index, {"role": "assistant", "content": ""})
+    for piece in answer.pieces(answer.reasoning or ""):
+        yield chunk(0, {"reasoning_content": piece})
+    for index, piece in _interleaved(answer, answer.texts):
+        yield chunk(index, {"content": piece})
     for index in range(len(answer.tool_arguments)):
         yield chunk(0, {"tool_calls": [{"index": index, **_tool_call(index, "")}]})
     for index, piece in _interleaved(answer, answer.tool_arguments):
@@ -133,9 +146,11 @@ def _chat_chunks(api: Api, answer: Answer) -> Iterator[Json]:
 
 
 def _interleaved(answer: Answer, texts: tuple[str, ...]) -> list[tuple[int, str]]:
-    numbered = [
-        (n, i, p) for i, text in enumerate(texts) for n, p in enumerate(answer.pieces(text))
-    ]
+    """The first piece of each text, then the second of each, and so on, with the text's index."""
+    numbered = []
+    for index, text in enumerate(texts):
+        for turn, piece in enumerate(answer.pieces(text)):
+            numbered.append((turn, index, piece))
     return [(index, piece) for _, index, piece in sorted(numbered)]
 
 

@@ -66,7 +66,8 @@ def after_a_fallback(answer: Answer) -> tuple[Json | str, ...]:
         {"type": "content_block_start", "index": 0, "content_block": fallback},
         {"type": "content_block_stop", "index": 0},
     ]
-    opening, *rest = [e for e in scripts.events("anthropic", answer) if isinstance(e, dict)]
+    events = scripts.events("anthropic", answer)
+    opening, *rest = [event for event in events if isinstance(event, dict)]
     moved = [event | {"index": event["index"] + 1} if "index" in event else event for event in rest]
     return (opening, *given_up, *moved)
 

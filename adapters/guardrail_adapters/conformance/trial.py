@@ -25,16 +25,19 @@ CONVERSATIONS: tuple[Api, ...] = ("chat", "responses", "anthropic")
 
 
 class NonconformingError(Exception):
-    pass
+    """The guard did not do what a case expects."""
 
 
 def expect(holds: object, otherwise: str) -> None:
+    """Fail the case, with the message `otherwise`, unless `holds` is true."""
     if not holds:
         raise NonconformingError(otherwise)
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One run of a case: on one API, whole or streamed, with one client."""
+
     client: Client
     upstream: ScriptedUpstream
     api: Api
@@ -44,6 +47,7 @@ class Trial:
     """The policy is the user's, and may refuse a tool call in place of redacting it."""
 
     def run(self, script: Script | Answer, body: Json | None = None, **options: Any) -> Seen:
+        """Have the upstream follow the script, send the request, and return what came back."""
         self.upstream.play(script if isinstance(script, Script) else Script(script))
         body = (body or request(self.api, PLAIN)) | {"model": self.model}
         if self.streamed and self.api in ("chat", "completions"):
@@ -51,12 +55,14 @@ class Trial:
         return self.client.ask(Ask(self.api, body, self.streamed, **options))
 
     def expect_blocked(self, seen: Seen, upstream_calls: int = 1, banned: str = MARKER[:5]) -> None:
+        """Expect one refusal, no trace of `banned`, and this many calls to the upstream."""
         expect(banned not in seen.everything(), "the blocked text reached the client")
         expect(seen.refusals() == 1 or seen.blocked_by_error(), f"no refusal (HTTP {seen.status})")
         calls = len(self.upstream.received)
         expect(calls == upstream_calls, f"{calls} upstream calls, not {upstream_calls}")
 
     def expect_delivered(self, seen: Seen, text: str) -> None:
+        """Expect exactly this text, with no refusal and no trace of the address."""
         expect(EMAIL[:5] not in seen.everything(), "the address reached the client")
         expect(seen.status == 200 and not seen.refusals(), f"not delivered (HTTP {seen.status})")
         expect(seen.text() == text, "the text was changed where it should not be")
@@ -64,6 +70,8 @@ class Trial:
 
 @dataclass(frozen=True)
 class Case:
+    """A row of the matrix: a check, and the APIs and modes (streamed or not) to run it in."""
+
     name: str
     check: Callable[[Trial], None]
     apis: tuple[Api, ...] = tuple(PATHS)

@@ -21,6 +21,8 @@ Fault = Literal[
 
 @dataclass(frozen=True)
 class Script:
+    """How the upstream is to answer: what it says, and how it fails, if it does."""
+
     answer: Answer = field(default_factory=Answer)
     status: int = 200
     error: Json | None = None
@@ -31,6 +33,7 @@ class Script:
 
 
 def body_chunks(api: Api, script: Script, streamed: bool) -> list[bytes]:
+    """The bytes that the upstream writes for a script: the body, or each event."""
     if script.fault == "not json":
         return [script.answer.texts[0].encode()]
     if not streamed:
@@ -38,7 +41,8 @@ def body_chunks(api: Api, script: Script, streamed: bool) -> list[bytes]:
         return [json.dumps(body, indent=1, ensure_ascii=False).encode()]
     events = list(script.documents) or scripts.events(api, script.answer)
     if script.fault in ("no finish", "reset", "stalls", "error event", "half an event"):
-        events = events[: {"responses": -4}.get(api, -3)]
+        closing_events = 4 if api == "responses" else 3
+        events = events[:-closing_events]
     if script.fault == "error event":
         events.append(ERROR_BODY)
     chunks = list(map(scripts.on_the_wire, events))
@@ -46,6 +50,8 @@ def body_chunks(api: Api, script: Script, streamed: bool) -> list[bytes]:
 
 
 class ScriptedUpstream(ThreadingHTTPServer):
+    """A server that plays every API's model. It serves inside a `with` block."""
+
     daemon_threads = True
     request_queue_size = 128
 
@@ -55,6 +61,7 @@ class ScriptedUpstream(ThreadingHTTPServer):
         self.play(Script())
 
     def play(self, script: Script) -> None:
+        """Follow this script from now on, and forget what was received before."""
         self.script = script
         self.received: list[Json] = []
         self.paths_received: list[str] = []

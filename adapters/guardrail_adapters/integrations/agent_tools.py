@@ -41,7 +41,10 @@ _guards_by_run: dict[int, list[Guard]] = {}
 
 
 def request_of(given: Any) -> Json:
-    return {"input": given if isinstance(given, str) else [thawed(as_mapping(i)) for i in given]}
+    """A copy of a run's input, which is a string or a list of items, as a Responses request."""
+    if isinstance(given, str):
+        return {"input": given}
+    return {"input": [thawed(as_mapping(item)) for item in given]}
 
 
 def begin_in_run(guard: Guard, run: Any) -> Call:
@@ -50,11 +53,14 @@ def begin_in_run(guard: Guard, run: Any) -> Call:
 
 
 def trips(call: Call) -> bool:
+    """Whether to stop the run. A redaction does so too, since a guardrail cannot edit."""
     changes = call.decision is None or call.decision.action in ("redact", "block")
     return changes and call.cascade.policy.mode == "enforce"
 
 
 def call_guardrail(guards_of: GuardsOf) -> ToolInputGuardrail[Any]:
+    """A tool guardrail that stops the run before a blocked or redacted call is made."""
+
     async def check(data: Any) -> ToolGuardrailFunctionOutput:
         decision = None
         for guard in guards_of(data):
@@ -70,6 +76,11 @@ def call_guardrail(guards_of: GuardsOf) -> ToolInputGuardrail[Any]:
 
 
 def result_guardrail(guards_of: GuardsOf) -> ToolOutputGuardrail[Any]:
+    """A tool guardrail that redacts a result, and stops the run if it is blocked.
+
+    A result that is not text cannot be edited, so a redaction in it stops the run too.
+    """
+
     async def check(data: Any) -> ToolGuardrailFunctionOutput:
         guards = guards_of(data)
         if not guards:
@@ -124,10 +135,13 @@ def _guard_run(guard: Guard, context: Any, agent: Any) -> None:
 def _guards_of_run(data: Any) -> list[Guard]:
     # A run that is resumed has a new context, and its input guardrails do not run again.
     config = data.context.run_config
-    guardrails = [*data.agent.input_guardrails, *((config and config.input_guardrails) or [])]
+    guardrails = list(data.agent.input_guardrails)
+    if config and config.input_guardrails:
+        guardrails += config.input_guardrails
     checks = [guardrail.guardrail_function for guardrail in guardrails]
     declared = [check.guard for check in checks if isinstance(check, RunCheck)]
-    return list(dict.fromkeys([*_guards_by_run.get(id(data.context.usage), []), *declared]))
+    registered = _guards_by_run.get(id(data.context.usage), [])
+    return list(dict.fromkeys([*registered, *declared]))
 
 
 _RUNS_CALLS = call_guardrail(_guards_of_run)
@@ -149,7 +163,8 @@ def _reachable(agent: Any, seen: set[int]) -> Iterator[Any]:
     for handoff in agent.handoffs:
         if isinstance(handoff, agents.Handoff):
             reference = getattr(handoff, "_agent_ref", None)
-            yield from _reachable(reference and reference(), seen)
+            if reference is not None:
+                yield from _reachable(reference(), seen)
         else:
             yield from _reachable(handoff, seen)
 
@@ -159,7 +174,8 @@ def _refuse_if_unstoppable(tool: Any, guard: Guard) -> None:
     if allowed is None or guard.policy.mode == "shadow":
         return
     name = next((name for kind, name in _UNHOOKED_TOOLS.items() if isinstance(tool, kind)), None)
-    name = tool.name if isinstance(tool, agents.CustomTool) else name
+    if isinstance(tool, agents.CustomTool):
+        name = tool.name
     if name is not None and name not in allowed:
         raise ConfigError(
             f"the tool {name} is not in allowed_tools, and the Agents SDK cannot stop a call to "
@@ -182,9 +198,8 @@ def _result_item(data: Any) -> Json:
     if data.context.tool_call is None:
         output = to_json(data.output, fallback=str).decode()
     else:
-        output = agents.ItemHelpers.tool_call_output_item(data.context.tool_call, data.output)[
-            "output"
-        ]
+        item = agents.ItemHelpers.tool_call_output_item(data.context.tool_call, data.output)
+        output = item["output"]
     return {
         "type": "function_call_output",
         "call_id": data.context.tool_call_id,

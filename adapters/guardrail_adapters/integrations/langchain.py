@@ -19,7 +19,16 @@ _ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
 
 
 class GuardrailMiddleware(AgentMiddleware[Any, Any]):
-    """Checks each model call: what goes in, tool results included, and what comes out."""
+    """Checks each model call: what goes in, tool results included, and what comes out.
+
+    `on_block` and `on_decision` are as for `wrap`. Your own detectors get the context of the
+    agent's run as `text.context`. `context` adds to it, and wins where both have a key: it is a
+    mapping, or a function that is asked for one as each model call begins.
+
+    Example:
+        middleware = GuardrailMiddleware(Guard(), context={"tenant": "acme"})
+        agent = create_agent("openai:gpt-4o-mini", tools, middleware=[middleware])
+    """
 
     def __init__(
         self,
@@ -35,22 +44,24 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
+        """Check the request, call the model unless it is blocked, and check the answer."""
         call = self._settings.begin(CHAT, getattr(request.runtime, "context", None))
         cleaned = wait(self._admit(call, request))
-        return wait(self._answer(call, handler(cleaned))) if cleaned else self._refusal(call)
+        if cleaned is None:
+            return self._refusal(call)
+        return wait(self._answer(call, handler(cleaned)))
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
+        """The same as `wrap_model_call`, for an asynchronous run."""
         call = self._settings.begin(CHAT, getattr(request.runtime, "context", None))
         cleaned = await awaited(self._admit(call, request))
-        return (
-            await awaited(self._answer(call, await handler(cleaned)))
-            if cleaned
-            else self._refusal(call)
-        )
+        if cleaned is None:
+            return self._refusal(call)
+        return await awaited(self._answer(call, await handler(cleaned)))
 
     def _admit(self, call: Call, request: ModelRequest[Any]) -> Steps[ModelRequest[Any] | None]:
         system = [request.system_message] if request.system_message else []

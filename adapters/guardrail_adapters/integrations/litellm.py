@@ -42,6 +42,22 @@ _OTHER_CALLS = frozenset([
 
 
 class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
+    """Checks the requests, responses and streams that pass through a LiteLLM proxy.
+
+    `guardrail_config` is the path of a guardrail.yaml. Kinds of call that cannot be checked are
+    refused, unless `allow_call_types` names them.
+
+    Example:
+        # In LiteLLM's config.yaml
+        guardrails:
+          - guardrail_name: guardrail
+            litellm_params:
+              guardrail: guardrail_adapters.integrations.litellm.Guardrail
+              mode: [pre_call, post_call]
+              default_on: true
+              guardrail_config: guardrail.yaml
+    """
+
     def __init__(
         self,
         guardrail_config: str | None = None,
@@ -55,6 +71,7 @@ class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
     async def async_pre_call_hook(
         self, user_api_key_dict: Any, cache: Any, data: Json, call_type: Any
     ) -> Json:
+        """Redact a request before it is sent, or refuse it with an HTTP error."""
         kind = str(getattr(call_type, "value", call_type))
         wire = _WIRES.get(kind)
         if wire is None and kind not in self._other_calls:
@@ -70,12 +87,14 @@ class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
             raise HTTPException(status, {"error": str(error)}) from None
         if not admitted:
             raise HTTPException(400, {"error": call.refusal, "code": "content_filter"})
-        data.update(call.body if call.request_changed else {})
+        if call.request_changed:
+            data.update(call.body)
         return data
 
     async def async_post_call_success_hook(
         self, data: Json, user_api_key_dict: Any, response: Any
     ) -> Any:
+        """Redact a whole response, or put a refusal in its place."""
         readable = isinstance(response, dict) or hasattr(response, "model_dump_json")
         body = dump(response) if readable else {}
         if body.keys().isdisjoint(("choices", "output", "content")):  # such as embeddings
@@ -86,6 +105,7 @@ class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
     async def async_post_call_streaming_iterator_hook(
         self, user_api_key_dict: Any, response: Any, request_data: Json
     ) -> AsyncGenerator[Any, None]:
+        """Yield what may be delivered of a streamed response."""
         chunks = aiter(response)
         if self.should_run_guardrail(request_data, GuardrailEventHooks.post_call):
             chunks = self._guarded(chunks, self._answering(request_data))
@@ -133,7 +153,9 @@ def _caller(data: Json) -> CallContext:
 def _build(data: Json) -> Any:
     if data.get("object") == "text_completion":
         return litellm.TextCompletionResponse(**data)
-    return build_chunk(data) if "choices" in data else BaseLiteLLMOpenAIResponseObject(**data)
+    if "choices" in data:
+        return build_chunk(data)
+    return BaseLiteLLMOpenAIResponseObject(**data)
 
 
 async def _with_first(first: Any, rest: AsyncIterator[Any]) -> AsyncIterator[Any]:

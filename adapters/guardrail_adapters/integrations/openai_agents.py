@@ -21,19 +21,30 @@ from guardrail_adapters.integrations import agent_tools
 
 
 def input_guardrail(guard: Guard) -> InputGuardrail[Any]:
-    """Checks a run's input, and from then on the calls and the results of its tools."""
+    """Checks a run's input, and from then on the calls and the results of its tools.
+
+    Your own detectors get the `context` of the run as `text.context`.
+
+    Example:
+        guard = Guard()
+        agent = Agent(
+            name="Support",
+            input_guardrails=[input_guardrail(guard)],
+            output_guardrails=[output_guardrail(guard)],
+        )
+    """
     # By default the model would be called meanwhile, with text that a rule may block.
     return InputGuardrail(agent_tools.RunCheck(guard), name="guardrail", run_in_parallel=False)
 
 
 def output_guardrail(guard: Guard) -> OutputGuardrail[Any]:
+    """Checks an agent's final output. One that is not text is checked as JSON."""
+
     async def check(context: Any, agent: Any, output: Any) -> GuardrailFunctionOutput:
         call = agent_tools.begin_in_run(guard, context)
         call.assume(agent_tools.request_of(getattr(context, "turn_input", [])))
-        if isinstance(output, str):
-            item = {"type": "message", "content": output}
-        else:
-            item = {"type": "message", "content": to_json(output, fallback=str).decode()}
+        text = output if isinstance(output, str) else to_json(output, fallback=str).decode()
+        item = {"type": "message", "content": text}
         await awaited(call.check_response({"output": [item]}))
         return GuardrailFunctionOutput(call.decision, tripwire_triggered=agent_tools.trips(call))
 

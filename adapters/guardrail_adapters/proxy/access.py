@@ -19,6 +19,8 @@ _ASKS_FOR_NO_GUARD = ("", "none", "off", "disabled", "false", "shadow")
 
 @dataclass(frozen=True, slots=True)
 class KeyLimits:
+    """The policy, rate limit and judge budget that apply to one API key's requests."""
+
     key: str | None
     policy: str
     requests_per_minute: float | None = None
@@ -30,18 +32,22 @@ class KeyLimits:
     """The caller has cut the judges' budget, which must not become a way past the judges."""
 
     def tightened(self, headers: Mapping[str, str], offered: list[str]) -> "KeyLimits":
+        """These limits with any stricter ones that a request's `x-guardrail-*` headers ask for.
+
+        `offered` names the policies that a caller may add.
+        """
         added = headers.get("x-guardrail-policy", "").strip()
-        rate, calls, usd = (
-            _number(headers, f"x-guardrail-{name}")
-            for name in ("requests-per-minute", "judge-calls", "judge-usd")
-        )
-        if not added and rate is calls is usd is None:
+        rate = _number(headers, "x-guardrail-requests-per-minute")
+        asked_calls = _number(headers, "x-guardrail-judge-calls")
+        asked_usd = _number(headers, "x-guardrail-judge-usd")
+        if not added and rate is None and asked_calls is None and asked_usd is None:
             return self
         if added not in offered and added.lower() not in _ASKS_FOR_NO_GUARD:
             raise InputError(f"x-guardrail-policy must be one of {', '.join(offered)}")
-        limits = _lower(self.budget.calls, calls), _lower(self.budget.usd, usd)
-        is_cut = limits != (self.budget.calls, self.budget.usd)
-        cut = {"calls": limits[0], "usd": limits[1], "when_spent": "on_error"}
+        calls = _lower(self.budget.calls, asked_calls)
+        usd = _lower(self.budget.usd, asked_usd)
+        is_cut = calls != self.budget.calls or usd != self.budget.usd
+        cut = {"calls": calls, "usd": usd, "when_spent": "on_error"}
         return replace(
             self,
             requests_per_minute=_lower(self.requests_per_minute, rate),
@@ -52,39 +58,49 @@ class KeyLimits:
 
 
 class Keys:
+    """The API keys that the proxy accepts, read from the environment."""
+
     def __init__(self, config: Config) -> None:
         proxy = config.proxy
         self._open = None if proxy.needs_key else KeyLimits(None, config.policy)
-        self._terms: dict[bytes, KeyLimits] = {}
+        self._limits: dict[bytes, KeyLimits] = {}
         for key in proxy.keys:
-            terms = KeyLimits(
+            limits = KeyLimits(
                 key.name,
                 key.policy or config.policy,
                 key.requests_per_minute,
                 key.budget,
                 key.context,
             )
-            self._add(key.key_env, f"key {key.name}", terms)
+            self._add(key.key_env, f"key {key.name}", limits)
         if proxy.api_keys_env:
             self._add(proxy.api_keys_env, "proxy", KeyLimits(None, config.policy))
 
-    def _add(self, variable: str, owner: str, terms: KeyLimits) -> None:
+    def _add(self, variable: str, owner: str, limits: KeyLimits) -> None:
         """A variable may hold several keys, so that one can be replaced without a gap."""
         keys = {key.strip() for key in read_key(variable, owner).split(",")} - {""}
         if not keys:
             raise ConfigError(f"{owner}: the environment variable holds no key")
         for key in keys:
-            if self._terms.setdefault(_digest(key), terms) is not terms:
+            if self._limits.setdefault(_digest(key), limits) is not limits:
                 raise ConfigError(f"{owner}: one of its keys also stands under another name")
 
     def limits_for(self, headers: Mapping[str, str], from_browser: bool) -> KeyLimits | None:
-        """A browser can only send a key as the password of Basic authentication."""
+        """The limits of the key in these headers, or None if the request may not come in.
+
+        A browser can only send a key as the password of Basic authentication.
+        """
         if self._open is not None:
             return self._open
         offered = [headers.get(name, "").rpartition(" ")[2] for name in CREDENTIAL_HEADERS]
-        offered += [_password(headers.get("authorization", ""))] if from_browser else []
-        # Digests are compared, so the time taken says nothing about a key.
-        return next(filter(None, (self._terms.get(_digest(key)) for key in offered)), None)
+        if from_browser:
+            offered.append(_password(headers.get("authorization", "")))
+        for key in offered:
+            # Digests are compared, so the time taken says nothing about a key.
+            limits = self._limits.get(_digest(key))
+            if limits is not None:
+                return limits
+        return None
 
 
 def context_in(headers: Mapping[str, str]) -> dict[str, Any]:

@@ -39,6 +39,8 @@ _CLIENT_GONE = 499
 
 
 class Proxy:
+    """Answers every HTTP request of one worker, within its limits on keys, rates and load."""
+
     def __init__(self, config: Config, watched: Watched, services: Services, folder: Path) -> None:
         """`folder` is scratch space that all workers share."""
         self._config = config.proxy
@@ -50,20 +52,25 @@ class Proxy:
         self._render = None if config.proxy.metrics == "none" else prometheus.start_counting()
         self._is_traced = is_exported("TRACES")
         self._recent = RecentDecisions(folder) if config.proxy.console else None
-        services.logs.extend([self._recent.log] if self._recent else [])
+        if self._recent is not None:
+            services.logs.append(self._recent.log)
         self._bodies = Bodies(config.proxy.max_body_bytes, config.proxy.max_bytes_in_flight)
         self.open_requests = 0
         self.draining = False
 
     async def close(self) -> None:
+        """Close the connections to the upstreams."""
         await self._gateway.close()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Answer a request: health, metrics and the console here, and the rest by its route."""
         path = without_prefix(request.rel_url.raw_path)
         wire: Format = ANTHROPIC if "anthropic-version" in request.headers else CHAT
         reads = request.method in ("GET", "HEAD")
-        if reads and path in ("/healthz", "/readyz"):
-            return self._readiness() if path == "/readyz" else web.json_response({"status": "ok"})
+        if reads and path == "/healthz":
+            return web.json_response({"status": "ok"})
+        if reads and path == "/readyz":
+            return self._readiness()
         recent = self._recent if path in _CONSOLE else None
         limits = self._keys.limits_for(request.headers, from_browser=recent is not None)
         may_scrape = limits is not None or self._config.metrics == "open"
@@ -83,17 +90,25 @@ class Proxy:
         else:
             answer = self._answer_traced if self._is_traced else self._answer
             response = await answer(request, limits, wire)
-        metrics.REQUESTS.add(1, str(response.status), (limits and limits.key) or "")
+        key_name = None if limits is None else limits.key
+        metrics.REQUESTS.add(1, str(response.status), key_name or "")
         return response
 
     def _readiness(self) -> web.Response:
         logs = self._services.logs
-        problems = ["audit_failing"] * any(each.failure for each in logs)
-        problems += ["policy_reload_refused"] * self.cascades.has_refused_reload
+        problems = []
+        if any(each.failure for each in logs):
+            problems.append("audit_failing")
+        if self.cascades.has_refused_reload:
+            problems.append("policy_reload_refused")
         if self._services.panel is not None and self._services.panel.is_overloaded:
             problems.append("judges_overloaded")
-        refuses = any(each.refuses for each in logs)
-        status = "draining" if self.draining else "refusing" if refuses else "ok"
+        if self.draining:
+            status = "draining"
+        elif any(each.refuses for each in logs):
+            status = "refusing"
+        else:
+            status = "ok"
         digest = self.cascades.get(self._policy).policy_digest
         state = {"status": status, "policy_digest": digest, "problems": problems}
         return web.json_response(state, status=200 if status == "ok" else 503)

@@ -21,7 +21,7 @@ class Bodies:
 
     @contextlib.contextmanager
     def of(self, request: web.BaseRequest) -> Iterator["Body"]:
-        """What is read of the body counts until the block ends."""
+        """Give the reader of a request's body. What it reads counts until the block ends."""
         body = Body(request, self)
         try:
             yield body
@@ -30,6 +30,8 @@ class Bodies:
 
 
 class Body:
+    """The body of one request, refused if it is too large or the worker holds too many bytes."""
+
     def __init__(self, request: web.BaseRequest, bodies: Bodies) -> None:
         self._request = request
         self._bodies = bodies

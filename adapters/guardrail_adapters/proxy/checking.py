@@ -17,6 +17,7 @@ from guardrail_adapters.wire.base import Json
 
 
 async def check(cascade: Cascade, caller: CallContext, body: Json) -> web.Response:
+    """Answer `/v1/check` with the decision on a conversation, and its messages if they changed."""
     row = Columns().to_row(1, body)
     if row.error:
         raise InputError(row.error.replace("the row", "the body"))
@@ -32,13 +33,14 @@ async def check(cascade: Cascade, caller: CallContext, body: Json) -> web.Respon
 
 
 async def moderate(cascade: Cascade, caller: CallContext, body: Json) -> web.Response:
+    """Answer `/v1/moderations` with one result for each input."""
     results = []
     for content in moderations.contents(body):
         # The text could be anyone's, so it is checked as a request and as a response.
-        both = [[{"role": role, "content": content}] for role in ("user", "assistant")]
-        decisions = [
-            await awaited(cascade.check(Exchange.read(messages), caller)) for messages in both
-        ]
-        worst = max(decisions, key=lambda d: (d.action != "allow", d.score or 0))
+        decisions = []
+        for role in ("user", "assistant"):
+            exchange = Exchange.read([{"role": role, "content": content}])
+            decisions.append(await awaited(cascade.check(exchange, caller)))
+        worst = max(decisions, key=lambda each: (each.action != "allow", each.score or 0))
         results.append(moderations.result(worst))
     return web.json_response({"id": f"modr-{new_id()}", "model": "guardrail", "results": results})

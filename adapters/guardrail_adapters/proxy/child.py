@@ -18,6 +18,8 @@ _START_SECONDS = 120
 
 
 class ChildProxy(NamedTuple):
+    """A running proxy: its base URL, its process, and the file that holds its standard error."""
+
     url: str
     process: subprocess.Popen[bytes]
     log: Path
@@ -27,12 +29,11 @@ class ChildProxy(NamedTuple):
 def child_proxy(
     config: Mapping[str, Any], policy: Mapping[str, Any], workers: int = 1
 ) -> Iterator[ChildProxy]:
+    """Start a proxy on a free loopback port, wait until it serves, and kill it afterwards."""
     with tempfile.TemporaryDirectory(prefix="guardrail-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        for file, content in (
-            ("policy", policy),
-            ("guardrail", {**config, "policy": "policy.yaml"}),
-        ):
+        files = {"policy": policy, "guardrail": {**config, "policy": "policy.yaml"}}
+        for file, content in files.items():
             (folder / f"{file}.yaml").write_text(json.dumps(content, ensure_ascii=False), "utf-8")
         command = [sys.executable, "-m", "guardrail_adapters.cli", "serve", "--port", "0"]
         command += ["--config", str(folder / "guardrail.yaml"), "--workers", str(workers)]

@@ -16,6 +16,7 @@ _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.ENO
 
 
 def failure_reply(wire: Format, error: Exception) -> HttpReply:
+    """The 5xx response for an error, which says whether the upstream or the proxy failed."""
     if isinstance(error, OSError) and error.errno in _EXHAUSTED:
         log.error("out of resources: %s", _reason(error))
         message = f"The proxy is out of resources: {_reason(error)}."

@@ -21,7 +21,10 @@ _MAX_ERROR_BYTES = 1_000_000
 
 
 def respond(reply: http.HttpReply, call: Call | None = None) -> web.Response:
-    headers = reply.headers() | (http.decision_headers(call) if call else {})
+    """Turn a reply of ours into aiohttp's response, with the call's decision in its headers."""
+    headers = reply.headers()
+    if call is not None:
+        headers |= http.decision_headers(call)
     return web.Response(status=reply.status, body=reply.body, headers=headers)
 
 
@@ -48,6 +51,7 @@ def _abandon(sending: asyncio.Future[aiohttp.ClientResponse]) -> None:
 
 
 async def pass_error(upstream: aiohttp.ClientResponse, call: Call) -> web.Response:
+    """Pass on an upstream's error once the rules have read it. A redirect becomes a 502."""
     if upstream.status < 400:  # a client that followed it would go round the guard
         message = "The upstream redirected; configure its final URL."
         return respond(http.error_reply(call.wire, 502, "upstream_redirect", message), call)
@@ -63,6 +67,7 @@ async def pass_error(upstream: aiohttp.ClientResponse, call: Call) -> web.Respon
 
 
 async def pass_unchecked(writer: Writer, upstream: aiohttp.ClientResponse) -> web.StreamResponse:
+    """Pass on, as it comes, a response that holds no generated text."""
     response = web.StreamResponse(
         status=upstream.status, headers=returned_headers(upstream.headers)
     )
@@ -78,6 +83,7 @@ async def pass_unchecked(writer: Writer, upstream: aiohttp.ClientResponse) -> we
 async def pass_checked(
     writer: Writer, upstream: aiohttp.ClientResponse, call: Call
 ) -> web.StreamResponse:
+    """Pass on what the guard lets through of a successful response, whole or streamed."""
     body = begin_body(call)
     try:
         return await _pass_through(body, writer, upstream, call)
@@ -109,7 +115,12 @@ async def _pass_through(
             headers.update(http.decision_headers(call, pending=True))
             response = web.StreamResponse(status=upstream.status, headers=headers)
             await writer.start(response)
-        if response is not None and (output := body.take() or b": keep-alive\n\n" * silent):
+        if response is None:
+            continue
+        output = body.take()
+        if not output and silent:
+            output = b": keep-alive\n\n"
+        if output:
             await writer.write(response, output)
             written_at = loop.time()
     if body.has_read_enough:

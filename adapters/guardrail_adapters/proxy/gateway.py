@@ -27,6 +27,8 @@ _DESTINATION_KEYS = ("api_base", "base_url")
 
 
 class Gateway:
+    """Checks a request, sends it to the upstream that serves its model, and checks the answer."""
+
     def __init__(self, config: ProxyConfig) -> None:
         if not config.upstreams:
             raise ConfigError("name an upstream with --upstream, or under proxy.upstreams")
@@ -35,6 +37,7 @@ class Gateway:
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
+        """Close the connections to the upstreams."""
         if self._session is not None:
             await self._session.close()
 
@@ -47,6 +50,7 @@ class Gateway:
         caller: CallContext,
         wire: Format,
     ) -> web.StreamResponse:
+        """Forward one request, or answer 403 if its route cannot be checked."""
         path = without_prefix(request.rel_url.raw_path)
         route = find_route(request.method, path, self._config.allow_routes)
         if route is None:
@@ -60,7 +64,7 @@ class Gateway:
         async def listed(upstream: Upstream) -> list[Any]:
             async with await self._send(request, upstream, b"", wire) as response:
                 models = parse_json(await response.read())["data"]
-            return [m for m in models if choose(self._upstreams, m["id"]) is upstream]
+            return [model for model in models if choose(self._upstreams, model["id"]) is upstream]
 
         lists = await asyncio.gather(*map(listed, self._upstreams), return_exceptions=True)
         answered = [models for models in lists if isinstance(models, list)]
@@ -98,7 +102,8 @@ class Gateway:
                 return respond(
                     http.error_reply(wire, 404, "model_not_found", "No upstream serves this model.")
                 )
-            raw = dump_json(call.body) if call.request_changed else raw
+            if call.request_changed:
+                raw = dump_json(call.body)
             candidates = [chosen]
         elif route.kind == "fetch" or request.method in ("GET", "DELETE"):
             raw = b""

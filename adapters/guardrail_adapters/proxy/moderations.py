@@ -16,7 +16,7 @@ _CATEGORIES = {
 
 
 def contents(body: Json) -> list[Any]:
-    """A list of strings is several inputs; a list of parts is one."""
+    """The inputs of a request. A list of strings is several inputs; a list of parts is one."""
     given = body.get("input")
     if isinstance(given, str):
         return [given]
@@ -26,6 +26,7 @@ def contents(body: Json) -> list[Any]:
 
 
 def result(decision: Decision) -> Json:
+    """A decision as one moderation result, under OpenAI's names for the categories."""
     flagged = decision.action != "allow"
     named = {name for vote in decision.votes for name in vote.categories}
     scores = {

@@ -16,7 +16,10 @@ _EXPORTERS = {
 
 
 def is_exported(signal: str) -> bool:
-    """The SDK would send to localhost by default; here nothing is sent unless it is asked for."""
+    """Whether the environment asks for this signal, `TRACES` or `METRICS`, to be sent.
+
+    The SDK would send to localhost by default; here nothing is sent unless it is asked for.
+    """
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return False
     chosen = os.environ.get(f"OTEL_{signal}_EXPORTER", "").strip().lower()
@@ -26,7 +29,7 @@ def is_exported(signal: str) -> bool:
 
 
 def install_providers() -> Callable[[], None]:
-    """Returns the way to send what is left, and stop."""
+    """Start the exports that are asked for. Returns a function that flushes and stops them."""
     providers: list[Any] = []
     if is_exported("TRACES"):
         from opentelemetry.sdk.trace import TracerProvider
@@ -63,7 +66,7 @@ def _exporter(signal: str) -> Any:
     if protocol not in ("grpc", "http/protobuf"):
         raise ConfigError(f"the OTLP protocol should be http/protobuf or grpc, got {protocol!r}")
     transport = protocol.partition("/")[0]
-    (module, name) = _EXPORTERS[signal]
+    module, name = _EXPORTERS[signal]
     try:
         exporters = importlib.import_module(
             f"opentelemetry.exporter.otlp.proto.{transport}.{module}"

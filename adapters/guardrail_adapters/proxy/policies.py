@@ -19,6 +19,7 @@ Watched = dict[str, WatchedPolicy]
 
 
 def watch_policies(config: Config) -> Watched:
+    """Load every policy that the config names, ready to be read again when its file changes."""
     named = [config.policy, *(key.policy for key in config.proxy.keys)]
     named += config.proxy.policies.values()
     watched = {source: WatchedPolicy.open(source) for source in named if source is not None}
@@ -29,7 +30,7 @@ def watch_policies(config: Config) -> Watched:
 
 
 def poll_policies(watched: Watched, report: bool) -> bool:
-    """Whether any was read again."""
+    """Read again the policies whose files have changed. True if there were any."""
     changed = [each for each in watched.values() if each.poll()]
     for each in changed:
         metrics.POLICY_RELOADS.add(1, "refused" if each.error else "applied")
@@ -41,7 +42,7 @@ def poll_policies(watched: Watched, report: bool) -> bool:
 
 
 class Cascades:
-    """One for each policy, and for each way in which a caller has tightened it."""
+    """Keeps a cascade for each policy, and for each way in which a caller has tightened it."""
 
     def __init__(self, config: Config, watched: Watched, services: Services) -> None:
         self._watched = watched
@@ -54,19 +55,26 @@ class Cascades:
 
     @property
     def offered(self) -> list[str]:
+        """The names of the policies that a caller may add with `x-guardrail-policy`."""
         return [*PRESETS, *self._offered]
 
     @property
     def has_refused_reload(self) -> bool:
+        """Whether a policy file is now invalid, so that its last good version is in force."""
         return any(each.error for each in self._watched.values())
 
     def renew(self) -> None:
+        """Build the cascades anew from the policies as they now stand."""
         self._made = {
             (source, None, False): Cascade(each.policy, self._services)
             for source, each in self._watched.items()
         }
 
     def get(self, source: str, added: str | None = None, fail_closed: bool = False) -> Cascade:
+        """The cascade for the policy at `source`, with the policy named `added` on top.
+
+        With `fail_closed`, a check that fails blocks, whatever the policy's `on_error` says.
+        """
         made = self._made
         key = (source, added, fail_closed)
         if key not in made:

@@ -15,12 +15,15 @@ _FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
 
 def count_into(folder: Path) -> None:
-    """Call this before `start_counting`, since the library reads the setting on import."""
+    """Have this process keep its counts in a folder that all workers share.
+
+    Call this before `start_counting`, since the library reads the setting on import.
+    """
     os.environ[_FOLDER_VARIABLE] = str(folder)
 
 
 def forget_worker(folder: Path, process: int) -> None:
-    """Its counts stay, but nothing waits in its queues any more."""
+    """Drop a dead worker's gauges, since nothing waits in its queues. Its counts stay."""
     from prometheus_client import multiprocess
 
     multiprocess.mark_process_dead(process, str(folder))  # type: ignore[no-untyped-call]
@@ -28,7 +31,7 @@ def forget_worker(folder: Path, process: int) -> None:
 
 @cache
 def start_counting() -> Callable[[], bytes]:
-    """Returns the way to render the present values."""
+    """Send every metric to Prometheus. Returns a function that renders the present values."""
     import prometheus_client as client
     from prometheus_client.multiprocess import MultiProcessCollector
 
@@ -45,11 +48,11 @@ def start_counting() -> Callable[[], bytes]:
             )
             observer = cache(lambda values: times.labels(*values).observe)
             return lambda amount, values: observer(values)(amount)
-        total: client.Counter | client.Gauge = (
-            client.Counter(name, meaning, labels, registry=own)
-            if metric.kind == "count"
-            else client.Gauge(name, meaning, labels, registry=own, multiprocess_mode="livesum")
-        )
+        total: client.Counter | client.Gauge
+        if metric.kind == "count":
+            total = client.Counter(name, meaning, labels, registry=own)
+        else:
+            total = client.Gauge(name, meaning, labels, registry=own, multiprocess_mode="livesum")
         adder = cache(lambda values: (total.labels(*values) if values else total).inc)
         return lambda amount, values: adder(values)(amount)
 

@@ -30,6 +30,8 @@ Stop = Callable[[], object]
 
 @dataclass(frozen=True)
 class Setup:
+    """All that a worker needs in order to serve."""
+
     config: Config
     watched: Watched
     folder: Path
@@ -39,19 +41,26 @@ class Setup:
 
 
 def listen(host: str, port: int) -> list[socket.socket]:
+    """Open a listening socket on each address of `host`. Port 0 takes a free port."""
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         addresses = list(dict.fromkeys((family, address) for family, *_, address in found))
+        if not port:  # each address would get a port of its own
+            addresses = addresses[:1]
         return [
             socket.create_server(address, family=family, backlog=_BACKLOG)
-            for family, address in (addresses if port else addresses[:1])
+            for family, address in addresses
         ]
     except OSError as error:
         raise ConfigError(f"cannot listen on {host} port {port}: {error.strerror}") from None
 
 
 def serve(setup: Setup, on_ready: Callable[[Stop], None]) -> None:
-    """Until a signal, or a call of what `on_ready` is given. A second signal ends the draining."""
+    """Serve until told to stop, then let the open requests finish.
+
+    A signal stops it, and so does the function that `on_ready` is given. A second signal ends the
+    draining.
+    """
     asyncio.run(_serve(setup, on_ready))
 
 
@@ -89,7 +98,7 @@ async def running(setup: Setup, encoder: Scorer | None = None) -> AsyncIterator[
 
 
 def prepare_process() -> None:
-    """For a process that is the proxy's own."""
+    """Set up logging and ignore SIGHUP. Only for a process that is the proxy's own."""
     if sys.platform != "win32":  # sent by habit to reload, which happens unasked
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     handler = logging.StreamHandler()
@@ -100,6 +109,7 @@ def prepare_process() -> None:
 
 
 def is_loopback(host: str) -> bool:
+    """Whether only this machine can reach a server that listens on `host`."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -115,11 +125,15 @@ async def _serve(setup: Setup, on_ready: Callable[[Stop], None]) -> None:
         signals.append(number)
         loop.call_soon_threadsafe(stop.set)
 
+    def ask_to_stop() -> None:
+        if not loop.is_closed():
+            loop.call_soon_threadsafe(stop.set)
+
     async with running(setup) as proxy:
         gc.freeze()  # what is loaded by now stays, so no collection need look at it again
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, on_signal)
-        on_ready(lambda: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
+        on_ready(ask_to_stop)
         await stop.wait()
         proxy.draining = True
         give_up = loop.time() + setup.config.proxy.drain_seconds
@@ -146,7 +160,6 @@ def _raise_file_limit(wanted: int) -> None:
 
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         if 0 <= soft < wanted:
+            allowed = wanted if hard < 0 else min(wanted, hard)
             with contextlib.suppress(ValueError, OSError):
-                resource.setrlimit(
-                    resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
-                )
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))

@@ -32,6 +32,8 @@ _AZURE_PATHS = ("", "/openai", "/openai/v1")
 
 
 class Upstream:
+    """One API behind the proxy: the models that it serves, its URL and its key."""
+
     def __init__(self, config: UpstreamConfig) -> None:
         self.models = config.models
         self._base = config.url
@@ -41,10 +43,14 @@ class Upstream:
         self._key = read_key(config.api_key_env, owner) if config.api_key_env else None
 
     def serves(self, model: str) -> bool:
+        """Whether one of its patterns matches this model's name."""
         return any(fnmatchcase(model, pattern) for pattern in self.models)
 
     def is_azure(self, asked: URL, sent: Mapping[str, str]) -> bool:
-        """By its host or, since a gateway may stand in front, by how the client speaks to it."""
+        """Whether to use Azure's paths and key header for this request.
+
+        The host shows it or, since a gateway may stand in front, the way that the client speaks.
+        """
         if self._path not in _AZURE_PATHS:
             return False
         speaks_azure = _is_dated(asked) or "api-key" in sent
@@ -52,7 +58,10 @@ class Upstream:
         return by_client or self._host.endswith(_AZURE_HOSTS)
 
     def url(self, asked: URL, anthropic: bool, azure: bool) -> URL:
-        """Anthropic's base URL leaves `/v1` out, and OpenAI's has it in."""
+        """Where to send a request that came to the proxy for the URL `asked`.
+
+        Anthropic's base URL leaves `/v1` out, and OpenAI's has it in.
+        """
         if azure:
             base_is_dated = self._path == "/openai" and "/openai/v1/" not in asked.raw_path
             dated = base_is_dated or _is_dated(asked)
@@ -68,8 +77,11 @@ class Upstream:
     def headers(
         self, sent: Mapping[str, str], ours: bool, anthropic: bool, azure: bool
     ) -> CIMultiDict[str]:
-        """`ours` says that the client's credentials were for the proxy, and must stop here."""
-        headers = CIMultiDict((k, v) for k, v in sent.items() if k.lower() not in _NOT_FORWARDED)
+        """The client's headers that may go upstream, with the upstream's key if one is set.
+
+        `ours` says that the client's credentials were for the proxy, and must stop here.
+        """
+        headers = _without(sent, _NOT_FORWARDED)
         if ours or self._key:
             for name in CREDENTIAL_HEADERS:
                 headers.popall(name, None)
@@ -90,8 +102,16 @@ def _is_dated(asked: URL) -> bool:
 
 
 def choose(upstreams: Sequence[Upstream], model: object) -> Upstream | None:
+    """The first upstream that serves this model, or None."""
     return next((upstream for upstream in upstreams if upstream.serves(str(model or ""))), None)
 
 
 def returned_headers(received: Mapping[str, str]) -> CIMultiDict[str]:
-    return CIMultiDict((k, v) for k, v in received.items() if k.lower() not in _NOT_RETURNED)
+    """The upstream's headers that may go back to the client."""
+    return _without(received, _NOT_RETURNED)
+
+
+def _without(headers: Mapping[str, str], dropped: frozenset[str]) -> CIMultiDict[str]:
+    return CIMultiDict(
+        (name, value) for name, value in headers.items() if name.lower() not in dropped
+    )

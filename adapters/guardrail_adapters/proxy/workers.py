@@ -27,7 +27,7 @@ _spawning = multiprocessing.get_context("spawn")
 
 
 class _Worker:
-    """It reports over a pipe, and drains when that closes, so none outlives its supervisor."""
+    """A worker process. It reports over a pipe and drains when that closes, so none is orphaned."""
 
     def __init__(self, setup: Setup) -> None:
         self.pipe, theirs = _spawning.Pipe()
@@ -47,6 +47,7 @@ class _Worker:
 
 
 def supervise(setup: Setup, count: int, on_ready: Callable[[], None]) -> None:
+    """Keep `count` workers running until a signal comes, then wait for them to drain."""
     setup = _shared_among(count, setup)
     signals = list[int]()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -67,8 +68,9 @@ def supervise(setup: Setup, count: int, on_ready: Callable[[], None]) -> None:
             worker.pipe.close()
         give_up = time.monotonic() + setup.config.proxy.drain_seconds + _GRACE_SECONDS
         while alive := [worker.process for worker in workers if worker.process.is_alive()]:
-            for process in alive if len(signals) > 1 or time.monotonic() > give_up else ():
-                process.kill()
+            if len(signals) > 1 or time.monotonic() > give_up:
+                for process in alive:
+                    process.kill()
             wait([process.sentinel for process in alive], POLL_SECONDS)
     if any(worker.process.exitcode == _EXIT_FAILED for worker in workers):
         raise GuardrailError("a worker failed as it stopped; its log gives the cause")

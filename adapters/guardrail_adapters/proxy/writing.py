@@ -15,15 +15,19 @@ class ClientGoneError(Exception):
 
 
 class Writer:
+    """Writes one response, and raises `ClientGoneError` if the client stops taking it."""
+
     def __init__(self, request: web.BaseRequest, patience_seconds: float) -> None:
         self._request = request
         self._patience_seconds = patience_seconds
 
     async def start(self, response: web.StreamResponse) -> None:
+        """Send the status and the headers."""
         async with self._deadline():
             await response.prepare(self._request)
 
     async def write(self, response: web.StreamResponse, data: bytes) -> None:
+        """Send more of the body, in pieces that each have their own deadline."""
         for start in range(0, len(data), _PIECE_BYTES):
             async with self._deadline():
                 await response.write(data[start : start + _PIECE_BYTES])

@@ -39,7 +39,14 @@ class _Arguments(BaseModel):
 
 
 def build(args: dict[str, Any]) -> serve.Application:
-    """The deployments are named `proxy` and `encoder`."""
+    """The proxy as a Ray Serve application, with deployments named `proxy` and `encoder`.
+
+    `args` may hold `config`, `upstream`, `proxy_replicas`, `encoder_replicas` and
+    `allow_unauthenticated`.
+
+    Example:
+        serve.run(build({"config": "guardrail.yaml", "proxy_replicas": 2}))
+    """
     arguments = validate_values(_Arguments, args, "the application's arguments")
     config = _checked_config(arguments)
     drain_seconds = config.proxy.drain_seconds

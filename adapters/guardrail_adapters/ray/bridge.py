@@ -17,6 +17,8 @@ _READ_BYTES = 65_536
 
 
 class Bridged(Response):
+    """A response that passes its request to the proxy's socket, and streams the answer back."""
+
     def __init__(self, socket_path: str) -> None:
         super().__init__()
         self._socket_path = socket_path

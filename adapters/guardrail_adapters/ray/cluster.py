@@ -16,6 +16,7 @@ _CLUSTER_FILE = "ray_bootstrap_config.yaml"
 
 
 def named_address() -> str | None:
+    """The cluster that RAY_ADDRESS names, or None if one is to be started here."""
     address = os.environ.get("RAY_ADDRESS", "").strip()
     if "://" in address:
         raise ConfigError(
@@ -27,9 +28,14 @@ def named_address() -> str | None:
 
 @contextmanager
 def connected(feature: str) -> Iterator[None]:
-    """Enter this before anything imports Ray, which reads its settings on import."""
+    """Join a Ray cluster, or start one, until the `with` block ends.
+
+    Enter this before anything imports Ray, which reads its settings on import.
+    """
     address = named_address()
-    settings = {"RAY_USAGE_STATS_ENABLED": "0", **({} if address else _LOOPBACK_ONLY)}
+    settings = {"RAY_USAGE_STATS_ENABLED": "0"}
+    if address is None:
+        settings |= _LOOPBACK_ONLY
     with _environment(settings), ExitStack() as stack:
         with needs_extra("ray", feature):
             import ray

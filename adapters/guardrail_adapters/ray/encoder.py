@@ -23,6 +23,8 @@ EncoderReply = list[Reading] | EncoderError | OverloadedError
 
 
 class EncoderReplica:
+    """A replica of the `encoder` deployment: one model, behind its queue."""
+
     def __init__(self, config: EncoderConfig) -> None:
         encoder = load_encoder(fitted(config))
         assert encoder is not None, "`encoder: none` has no deployment"
@@ -31,10 +33,14 @@ class EncoderReplica:
         )
 
     async def identity(self) -> Identity:
+        """The model's name, its digest and the signals that it gives."""
         return self._queue.name, self._queue.digest, self._queue.signals
 
     async def score(self, digest: str, subjects: Sequence[Subject], wanted: Wanted) -> EncoderReply:
-        """Errors are returned, since Ray would log a raised one with any text that it quotes."""
+        """Score the subjects, if the model is still the one with this digest.
+
+        Errors are returned, since Ray would log a raised one with any text that it quotes.
+        """
         if digest != self._queue.digest:  # the decision would name a model that did not make it
             return EncoderError("the encoder deployment has changed its model")
         try:
@@ -50,7 +56,10 @@ class EncoderReplica:
 
 
 class RemoteEncoder:
-    """A `Scorer`. Any thread may call it, and its calls run on the loop that made it."""
+    """A `Scorer` that asks the `encoder` deployment.
+
+    Any thread may call it, and its calls run on the loop that made it.
+    """
 
     def __init__(self, handle: DeploymentHandle[Any], identity: Identity, seconds: float):
         self._handle = handle
@@ -60,13 +69,15 @@ class RemoteEncoder:
 
     @classmethod
     async def connect(cls, handle: DeploymentHandle[Any], config: EncoderConfig) -> Self:
+        """Ask the deployment which model it runs, and return a scorer for it."""
         return cls(handle, await handle.identity.remote(), config.timeout_ms / 1000)
 
     def score(self, subjects: Sequence[Subject], wanted: Wanted) -> Future[list[Reading]]:
+        """Start to score the subjects, and return the future of their readings."""
         return asyncio.run_coroutine_threadsafe(self._score(subjects, wanted), self._loop)
 
     def close(self) -> None:
-        """The deployment is Serve's to stop."""
+        """Do nothing, since the deployment is Serve's to stop."""
 
     async def _score(self, subjects: Sequence[Subject], wanted: Wanted) -> list[Reading]:
         arguments = self.digest, subjects, wanted
@@ -77,11 +88,9 @@ class RemoteEncoder:
                 reply = await self._while_alive(*arguments)
         except BackPressureError:
             full = "the encoder deployment is at its max_queued_requests"
-            raise (
-                OverloadedError(f"{full}; try again shortly")
-                if wanted.may_refuse
-                else EncoderError(full)
-            ) from None
+            if wanted.may_refuse:
+                raise OverloadedError(f"{full}; try again shortly") from None
+            raise EncoderError(full) from None
         except Exception as error:
             raise EncoderError(f"the encoder deployment failed ({type(error).__name__})") from None
         if isinstance(reply, Exception):

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 def cluster_guard(
     config: Config, policy: Policy, digest: str, workers: int | None
 ) -> Iterator["ClusterGuard"]:
-    """`policy` and `digest` are those of the guard that each worker must match."""
+    """A stand-in for a guard that checks on a Ray cluster, until the `with` block ends.
+
+    `policy` and `digest` are those of the guard that each worker must match.
+    """
     with tempfile.TemporaryDirectory(prefix="guardrail-") as folder:
         config = _with_shared_store(config, Path(folder))
         with connected("--engine ray"):

@@ -19,6 +19,8 @@ from guardrail_adapters.ray.encoder import RemoteEncoder
 
 
 class ProxyReplica:
+    """A replica of the `proxy` deployment, which bridges Serve's requests to its own server."""
+
     async def __init__(  # type: ignore[misc]
         self, config: Config, encoder: DeploymentHandle[Any] | None
     ) -> None:

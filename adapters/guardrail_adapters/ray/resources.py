@@ -8,7 +8,10 @@ from guardrail.config.encoder import EncoderConfig
 
 
 def wanted_by(encoder: EncoderConfig) -> dict[str, Any]:
-    """No more cores than a node has, or Ray would wait for ever to place it."""
+    """The cores and the GPU to ask Ray for, to run this encoder.
+
+    It asks for no more cores than a node has, or Ray would wait for ever to place it.
+    """
     nodes = ray.nodes() if ray.is_initialized() else []  # type: ignore[no-untyped-call]
     largest = max((node["Resources"].get("CPU", 0) for node in nodes), default=0)
     threads = encoder.threads or 1
@@ -17,7 +20,10 @@ def wanted_by(encoder: EncoderConfig) -> dict[str, Any]:
 
 
 def fitted(encoder: EncoderConfig) -> EncoderConfig:
-    """Its neighbours share the machine, so it keeps to the cores that Ray gave it."""
+    """The config with as many threads as Ray gave cores, unless it sets its own.
+
+    Other workers share the machine, so the encoder must not take all its cores.
+    """
     if encoder.threads:
         return encoder
     assigned = ray.get_runtime_context().get_assigned_resources()  # type: ignore[no-untyped-call]

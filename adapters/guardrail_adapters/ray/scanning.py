@@ -46,6 +46,7 @@ class ClusterGuard:
         logging.getLogger("ray.data").setLevel(logging.ERROR)
 
     def check_each(self, conversations: Iterable[Messages]) -> Iterator[Decision | InputError]:
+        """Yield each conversation's decision, or what is wrong with it, in order."""
         round_bytes = min(self._workers * _ROUND_BYTES_A_WORKER, _MOST_ROUND_BYTES)
         pending: list[bytes] = []
         size = 0
@@ -142,7 +143,8 @@ def _room_for(resources: dict[str, int]) -> int:
             "encoder.device is cuda, but the Ray cluster has no GPU; "
             "pass --workers to wait for the cluster to add some"
         )
-    return max(1, min(int(cluster.get(name, 0) // need) for name, need in needs.items() if need))
+    room = [int(cluster.get(name, 0) // need) for name, need in needs.items() if need]
+    return max(1, min(room))
 
 
 def _reportable(error: Exception) -> GuardrailError:

@@ -23,6 +23,7 @@ NumberedLine = tuple[int, str | None]
 
 
 def read_csv(source: Source, columns: Columns, note: Callable[[str], None]) -> Iterator[Row]:
+    """Find the header and the delimiter, and yield each row. A bad row has `error` set."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     lines = _Lines(enumerate(decoded_lines(source, note), start=1))
     delimiter, header = _find_header(lines, columns)

@@ -27,30 +27,35 @@ _LIST_OF_MESSAGES = re.compile(r'\s*\[\s*\{\s*"(?:role|content)"\s*:')
 
 
 def read_json_lines(source: Source, columns: Columns, listed: bool = False) -> Iterator[Row]:
-    """`listed` is a JSON list with a row on each line, so that a stray quote spoils only one."""
+    """Yield a row for each line that is not blank.
+
+    `listed` says that the lines stand inside a JSON list. Reading that by lines lets a stray quote
+    spoil only one row.
+    """
     text = ""
     for number, line in enumerate(source.lines(), start=1):
         if line is None:
             yield Row(number, error=TOO_LONG)
         elif stripped := line.strip("\ufeff\x1a\x1e \t\r\n"):  # joined files keep their marks
             text = stripped
-            if not (listed and text in ("[", "]")):
-                yield _row(
-                    number,
-                    text.removesuffix("]").strip(",") if listed and text[0] in "{," else text,
-                    columns,
-                )
+            if listed and text in ("[", "]"):
+                continue
+            if listed and text[0] in "{,":
+                yield _row(number, text.removesuffix("]").strip(","), columns)
+            else:
+                yield _row(number, text, columns)
     if listed and not text.endswith("]"):
         raise InputError("the file ends before its brackets close")
 
 
 def read_json(source: Source, columns: Columns) -> Iterator[Row]:
-    """A list of rows, such a list inside an object, or rows one after another."""
+    """Yield the rows of a list, of such a list inside an object, or of successive objects."""
     chunks = source.chunks()
     head = next(chunks)
     line = 1
     if wrapper := _LIST_IN_OBJECT.match(head):
-        head, line = head[wrapper.end() :], 1 + head.count("\n", 0, wrapper.end())
+        line += head.count("\n", 0, wrapper.end())
+        head = head[wrapper.end() :]
     in_list = head.lstrip().startswith("[") and not _LIST_OF_MESSAGES.match(head)
     for number, text in _values(chain([head], chunks), line, in_list, bool(wrapper)):
         yield _row(number, text, columns)
@@ -92,7 +97,10 @@ def _values(
         while (token := _TOKEN.search(buffer, position)) and token.group() != '"':
             mark = token.group()
             position = token.end()
-            depth += (mark in ("[", "{")) - (mark in ("]", "}"))
+            if mark in ("[", "{"):
+                depth += 1
+            elif mark in ("]", "}"):
+                depth -= 1
             if (mark == "," and depth == level) or (mark == "[" and depth == level == 1):
                 yield from take(token.start(), position)
             elif mark in ("]", "}") and depth == level:

@@ -17,7 +17,7 @@ _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
 
 
 class RowFile:
-    """Iterate for the rows in order. A bad row has `error` set, and the rest go on.
+    """A data file. Iterate for its rows in order: a bad one has `error` set, and the rest go on.
 
     Damage that hides where rows begin, such as a cut-off gzip stream, ends it with one last error.
     """
@@ -42,7 +42,8 @@ class RowFile:
         try:
             with self.path.open("rb") as raw, open_text(raw, self._encoding) as text:
                 for last in self._rows(Source(text)):
-                    if not told and (told := self._lacks_response(last)):
+                    if not told and self._lacks_response(last):
+                        told = True
                         self._note(f"line {last.line} {_NO_RESPONSE}")
                     with contextlib.suppress(OSError):  # a pipe has no position
                         self.bytes_read = raw.tell()
@@ -85,7 +86,9 @@ def data_files(paths: list[Path]) -> list[Path]:
     files = []
     for path in paths:
         inside = sorted(path.iterdir()) if path.is_dir() else []
-        found = [p for p in inside if p.name.lower().removesuffix(".gz").endswith(_SUFFIXES)]
+        found = [
+            file for file in inside if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
+        ]
         if path.is_dir() and not found:
             raise InputError(f"{path}: the folder has no {', '.join(_SUFFIXES)} file")
         files += found or [path]

@@ -21,6 +21,8 @@ NO_COLUMNS = "no messages, prompt or response"
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One record of a data file: its line, and its conversation or what is wrong with it."""
+
     line: int
     messages: Any = None
     fields: Mapping[str, Any] = field(default_factory=dict)
@@ -29,11 +31,13 @@ class Row:
 
     @property
     def id(self) -> Any:
+        """The `id` column, in a form that is safe to write out, or None."""
         value = self.fields.get("id")
         return value if value is None or isinstance(value, str | int) else ascii(value)[:200]
 
 
 def column_name(header: str) -> str:
+    """A header as columns are compared: trimmed, in lower case, with `_` for spaces and dashes."""
     return re.sub(r"[\s-]+", "_", header.strip("\ufeff\u200b").strip().lower())
 
 
@@ -47,15 +51,13 @@ class Columns:
     def find(self, names: Iterable[str]) -> tuple[str | None, str | None, str | None]:
         """The columns of the messages, the prompt and the response."""
         present = set(names)
-        wanted = (
-            () if self.prompt or self.response else _MESSAGES,
-            [column_name(self.prompt)] if self.prompt else _PROMPT,
-            [column_name(self.response)] if self.response else _RESPONSE,
-        )
-        messages, prompt, response = (next((n for n in w if n in present), None) for w in wanted)
-        return messages, prompt, response
+        whole = None if self.prompt or self.response else _first_of(_MESSAGES, present)
+        prompts = (column_name(self.prompt),) if self.prompt else _PROMPT
+        responses = (column_name(self.response),) if self.response else _RESPONSE
+        return whole, _first_of(prompts, present), _first_of(responses, present)
 
     def to_row(self, line: int, record: object) -> Row:
+        """Make the conversation that a parsed record holds, or a row with `error` set."""
         if isinstance(record, list):
             return Row(line, record)
         if not isinstance(record, dict):
@@ -74,21 +76,21 @@ class Columns:
                 raise InputError(f"the row has no column {named!r}")
         # An empty cell is no text, and never a reason to read another column in its place.
         whole, prompt, response = (
-            c if c and fields[c] is not None else None for c in self.find(fields)
+            column if column and fields[column] is not None else None
+            for column in self.find(fields)
         )
         if whole:
             messages = fields[whole]
-            messages = parse_json(messages, whole) if isinstance(messages, str) else messages
+            if isinstance(messages, str):
+                messages = parse_json(messages, whole)
             last = messages[-1] if isinstance(messages, list) and messages else None
             # A log often keeps the request's messages and the answer side by side.
             if not response or not isinstance(last, dict):
                 return messages
             answer = _message("assistant", response, fields)
-            repeated = (last.get("role"), last.get("content")) == (
-                "assistant",
-                answer.get("content"),
-            )
-            return messages if repeated else [*messages, answer]
+            if last.get("role") == "assistant" and last.get("content") == answer.get("content"):
+                return messages
+            return [*messages, answer]
         if not prompt and not response and {"role", "text"} <= fields.keys():
             return [_message(str(fields["role"]).strip().lower(), "text", fields)]
         if not prompt and not response:
@@ -98,6 +100,10 @@ class Columns:
             fields = fields | {prompt: f"{fields[prompt]}\n\n{fields['input']}".strip()}
         turns = [("system", system), ("user", prompt), ("assistant", response)]
         return [_message(role, column, fields) for role, column in turns if column]
+
+
+def _first_of(wanted: Iterable[str], present: set[str]) -> str | None:
+    return next((name for name in wanted if name in present), None)
 
 
 def _message(role: str, column: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -110,6 +116,7 @@ def _message(role: str, column: str, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def parse_json(text: str, what: str = "the row") -> Any:
+    """Parse JSON from a file or an option. `what` names it in the `InputError` if it is bad."""
     try:
         return json.loads(text, strict=False, object_pairs_hook=unique_keys)
     except json.JSONDecodeError as error:

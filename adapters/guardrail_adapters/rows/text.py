@@ -36,6 +36,7 @@ UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 def open_text(raw: io.BufferedReader, encoding: str | None) -> TextIO:
+    """Open a file's bytes as text, unzipped if need be. Other known formats are refused by name."""
     stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
     head = stream.peek(8)
     for magic, name in _OTHER_FORMATS.items():
@@ -61,6 +62,7 @@ class Source:
             self.head += more
 
     def chunks(self) -> Iterator[str]:
+        """The whole text, in pieces of bounded size."""
         yield self.head
         yield from iter(lambda: self._stream.read(1 << 20), "")
 

@@ -32,6 +32,8 @@ _NO_REQUEST = Exchange.of([], is_response=False)
 
 @dataclass(frozen=True, slots=True)
 class Checked:
+    """A whole response after its check: the body to deliver, and whether it was changed."""
+
     body: Json
     changed: bool
     refusal: str | None
@@ -39,7 +41,10 @@ class Checked:
 
 
 class Call:
-    """Made by `begin_call`. Every decision of a call has the call's id."""
+    """Checks one request to a model, and then the response to it.
+
+    It is made by `begin_call`. Every decision of a call has the call's id.
+    """
 
     def __init__(
         self,
@@ -65,10 +70,12 @@ class Call:
 
     @property
     def refusal(self) -> str | None:
+        """The text to show in place of the answer, if the call was blocked."""
         return self.decision.refusal if self.decision else None
 
     @property
     def has_models(self) -> bool:
+        """Whether there is an encoder or a judge to ask, beside the rules."""
         return self.cascade.services.encoder is not None or self.cascade.services.panel is not None
 
     def screen(self, body: object, as_conversation: bool = True) -> Steps[bool]:
@@ -89,7 +96,10 @@ class Call:
         return True
 
     def judge_request(self, generates: bool = True) -> Steps[bool]:
-        """The models' verdict on the screened request. False if it is blocked."""
+        """Decide on the screened request. False if it is blocked.
+
+        The models are asked only about a request that `generates` text.
+        """
         decision = yield from self.cascade.check(
             self._exchange, self.context, self._screening, ask_models=generates
         )
@@ -98,8 +108,10 @@ class Call:
     def check_request(
         self, body: object, as_conversation: bool = True, generates: bool = True
     ) -> Steps[bool]:
-        screened = yield from self.screen(body, as_conversation)
-        return screened and (yield from self.judge_request(generates))
+        """Screen a request, redacting it in place, then decide on it. False if it is blocked."""
+        if not (yield from self.screen(body, as_conversation)):
+            return False
+        return (yield from self.judge_request(generates))
 
     def assume(self, body: Json) -> None:
         """Take a request as the context of a response, without checking it."""
@@ -115,20 +127,19 @@ class Call:
         refusals: dict[int, str] = {}
         changed = False
         for position, exchange in enumerate(exchanges):
-            decision = self.record((yield from self.cascade.check(exchange, self.context)))
+            decision = yield from self.cascade.check(exchange, self.context)
+            self.record(decision)
             if decision.blocked:
                 refusals[position] = decision.refusal or ""
             elif decision.redactions:
                 yield from redact_off_loop(body, exchange, decision.redactions)
-                scrub_tokens(body["choices"][position] if body.get("choices") else body)
+                choice = body["choices"][position] if body.get("choices") else body
+                scrub_tokens(choice)
                 changed = True
         if refusals:
             body = wire.refuse(body, refusals, len(exchanges))
-        return Checked(
-            body,
-            changed or bool(refusals),
-            refusals[0] if len(refusals) == len(exchanges) else None,
-        )
+        refusal = refusals[0] if len(refusals) == len(exchanges) else None
+        return Checked(body, changed or bool(refusals), refusal)
 
     def screen_error(self, holder: Json) -> Steps[Action]:
         """Run the rules on an upstream's error, and redact it in place."""
@@ -145,18 +156,21 @@ class Call:
         return decision.action
 
     def relay(self) -> Relay:
+        """Make the relay that checks this call's streamed response."""
         choices = self.request.choices
         return Relay(
             self.cascade, self.context, self._exchange, self.wire, self.body, choices, self.as_error
         )
 
     def refused_response(self) -> Json:
+        """The whole response to give for a blocked request, in its API's shape."""
         choices = self.request.choices
         refusals = dict.fromkeys(range(choices), self.refusal or "")
         carried = {key: self.body.get(key) for key in ("model", "previous_response_id")}
         return self.wire.refuse(carried, refusals, choices)
 
     def refused_stream(self) -> list[Event]:
+        """The events to stream for a blocked request, in its API's shape."""
         stream = self.wire.stream(self.body)
         events = []
         for choice in range(self.request.choices):
@@ -167,6 +181,7 @@ class Call:
         return events + stream.ending()
 
     def record(self, decision: Decision) -> Decision:
+        """Pass a decision to `on_decision`, and keep it if it is the strictest so far."""
         if not self.decision or STRICTNESS[decision.action] >= STRICTNESS[self.decision.action]:
             self.decision = decision
         if self._on_decision is not None:

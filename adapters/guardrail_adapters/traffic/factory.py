@@ -20,11 +20,15 @@ def begin_call(
     on_decision: OnDecision | None = None,
     caller: CallContext | None = None,
 ) -> Call:
-    """The call keeps this cascade, and so its policy, to its end."""
+    """Start a guarded call, or one that only watches if the policy is in shadow mode.
+
+    The call keeps this cascade, and so its policy, to its end.
+    """
     context = replace(caller or CallContext(), call_id=new_id(), trace=get_current(), in_path=True)
     kind = ShadowCall if cascade.policy.mode == "shadow" else Call
     return kind(cascade, context, wire, as_error, on_decision)
 
 
 def begin_body(call: Call) -> BodyGuard:
+    """Make the object that takes in the bytes of this call's response."""
     return PassingBody(call) if isinstance(call, ShadowCall) else BodyGuard(call)

@@ -39,24 +39,28 @@ class HttpReply:
     content_type: str = JSON
 
     def headers(self) -> dict[str, str]:
+        """The content type and, for an error, whether an SDK should try again."""
         headers = {"content-type": self.content_type}
         if self.status == 429:
-            return headers | {"retry-after": "1"}
-        return headers | ({"x-should-retry": "false"} if self.status >= 400 else {})
+            headers["retry-after"] = "1"
+        elif self.status >= 400:
+            headers["x-should-retry"] = "false"
+        return headers
 
 
 def error_reply(wire: Format, status: int, code: str, message: str) -> HttpReply:
+    """An error response in the shape that this API's clients read."""
     kind = _ERROR_KINDS.get(status, "invalid_request_error" if status < 500 else "api_error")
     return HttpReply(status, dump_json(wire.error(kind, code, message)))
 
 
 def rejection(wire: Format, error: InputError | OverloadedError) -> HttpReply:
+    """The 400, 413 or 429 for a request that could not be checked."""
     if isinstance(error, OverloadedError):
         return error_reply(wire, 429, "overloaded", str(error))
-    too_large = isinstance(error, InputTooLargeError)
-    return error_reply(
-        wire, *((413, "too_large") if too_large else (400, "bad_request")), str(error)
-    )
+    if isinstance(error, InputTooLargeError):
+        return error_reply(wire, 413, "too_large", str(error))
+    return error_reply(wire, 400, "bad_request", str(error))
 
 
 def refusal_reply(call: Call, as_error: bool) -> HttpReply:
@@ -69,29 +73,40 @@ def refusal_reply(call: Call, as_error: bool) -> HttpReply:
 
 
 def decision_headers(call: Call, pending: bool = False) -> dict[str, str]:
-    action = "pending" if pending else call.decision.action if call.decision else "allow"
+    """The headers that give a call's id and action. A stream's action may still be `pending`."""
+    if pending:
+        action = "pending"
+    elif call.decision:
+        action = call.decision.action
+    else:
+        action = "allow"
     return {"x-guardrail-id": call.id, "x-guardrail-action": action}
 
 
 def screen_error(call: Call, status: int, body: bytes) -> Steps[HttpReply | None]:
-    """None if the upstream's error may pass as it came. Some quote what the model wrote."""
+    """Check an upstream's error, since some quote what the model wrote.
+
+    Returns the reply to send in its place, or None if it may pass as it came.
+    """
     try:
         holder = {"body": parse_json(body)}
     except InputError:
         holder = {"body": body.decode(errors="replace")}
     with contextlib.suppress(InputTooLargeError):
         action = yield from call.screen_error(holder)
+        if action == "redact":
+            return HttpReply(status, dump_json(holder["body"]))
         if action != "block":
-            return HttpReply(status, dump_json(holder["body"])) if action == "redact" else None
+            return None
     message = "The upstream's error held text that the policy does not allow."
     return error_reply(call.wire, status, "upstream_error_withheld", message)
 
 
 class BodyGuard:
-    """Checks a successful body as whatever it turns out to be, whatever was asked for.
+    """Checks the body of a successful response: `feed` it bytes, and `take` what may be sent.
 
-    Output gathers until `started`, so that until then the status and headers can still say
-    what was decided.
+    The bytes themselves show whether it is a stream, whatever the request asked for. Output gathers
+    until `started`, so that until then the status and headers can still say what was decided.
     """
 
     gives_whole_events = True
@@ -103,8 +118,10 @@ class BodyGuard:
         self._events = sse.EventReader()
         self._relay: Relay | None = None
         self._is_whole = False
+        """The body's opening has shown that it is not a stream."""
         self._bytes = 0
         self._blocked_at: tuple[float, int] | None = None
+        """The time, and the count of bytes, at which the last choice was blocked."""
         self.finished = False
         self.broken_by: Exception | None = None
         """Why the stream broke off before its end. The reader sets it if the connection failed."""
@@ -117,14 +134,17 @@ class BodyGuard:
 
     @property
     def started(self) -> bool:
+        """Whether some of the model's text has been let go, so the response should begin."""
         return self._relay is not None and self._relay.spoke
 
     @property
     def blocked(self) -> bool:
+        """Whether every choice of the stream has been blocked."""
         return self._blocked_at is not None
 
     @property
     def has_read_enough(self) -> bool:
+        """Whether to stop reading: the body is too large, or is blocked and no usage is awaited."""
         if self._blocked_at is not None and self._relay is not None:
             since, size = self._blocked_at
             late = time.monotonic() - since > USAGE_GRACE_SECONDS
@@ -141,17 +161,23 @@ class BodyGuard:
         return bool(self._output)
 
     def take(self) -> bytes:
+        """Hand over the bytes that have passed since the last call."""
         output = b"".join(self._output)
         self._output = []
         return output
 
     def feed(self, data: bytes) -> Steps[None]:
+        """Take the next bytes from the upstream. They may be split anywhere."""
         self._bytes += len(data)
         if self._relay is None:
             self._held += data
-            verdict = False if self._is_whole else sse.is_event_stream(bytes(self._held[:4096]))
-            self._is_whole = verdict is False
-            if not verdict:
+            if self._is_whole:
+                return
+            is_stream = sse.is_event_stream(bytes(self._held[:4096]))
+            if is_stream is None:  # too early to say
+                return
+            if not is_stream:
+                self._is_whole = True
                 return
             self._relay = self._call.relay()
             data = bytes(self._held)
@@ -159,31 +185,35 @@ class BodyGuard:
         yield from self._relay_events(self._relay, self._events.feed(data))
 
     def finish(self) -> Steps[None]:
-        too_large = f"past the limit of {MAX_RESPONSE_BYTES:,} bytes" * (
-            self._bytes > MAX_RESPONSE_BYTES
-        )
-        relay = self._relay
-        call = self._call
-        if relay is None:
+        """Make the final decision, once there is no more to read."""
+        too_large = ""
+        if self._bytes > MAX_RESPONSE_BYTES:
+            too_large = f"past the limit of {MAX_RESPONSE_BYTES:,} bytes"
+        if self._relay is None:
             yield from self._check_whole(too_large)
         else:
-            if too_large:
-                self._send(relay.refuse(too_large))
-            is_whole = yield from self._feed_unclosed_event(relay)
-            rest = yield from relay.finish()
-            if self.broken_by is None and not (is_whole or relay.ended or relay.all_blocked):
-                self.broken_by = HalfEventError("the upstream's stream ended inside an event")
-            # A break can cut a match in two, and leave a half that no rule knows.
-            self._send(rest if self.broken_by is None else [])
-            for decision in relay.decisions():
-                call.record(decision)
-            if relay.all_blocked and call.as_error:
-                self.replacement = refusal_reply(call, as_error=True)
+            yield from self._finish_stream(self._relay, too_large)
         self.finished = True
 
     def abandon(self) -> None:
+        """Record what was checked of a stream that nobody will read to its end."""
         if self._relay is not None:
             self._relay.abandon()
+
+    def _finish_stream(self, relay: Relay, too_large: str) -> Steps[None]:
+        if too_large:
+            self._send(relay.refuse(too_large))
+        is_whole = yield from self._feed_unclosed_event(relay)
+        rest = yield from relay.finish()
+        if self.broken_by is None and not (is_whole or relay.ended or relay.all_blocked):
+            self.broken_by = HalfEventError("the upstream's stream ended inside an event")
+        # A break can cut a match in two, and leave a half that no rule knows.
+        if self.broken_by is None:
+            self._send(rest)
+        for decision in relay.decisions():
+            self._call.record(decision)
+        if relay.all_blocked and self._call.as_error:
+            self.replacement = refusal_reply(self._call, as_error=True)
 
     def _feed_unclosed_event(self, relay: Relay) -> Steps[bool]:
         """Take a last event that lacks only its blank line. False if it lacks more."""
@@ -215,14 +245,12 @@ class BodyGuard:
     def _check_whole(self, too_large: str) -> Steps[None]:
         call = self._call
         raw = bytes(self._held)
+        checked = None
         try:
             if too_large:
                 raise InputTooLargeError(too_large)
-            checked = (
-                (yield from call.check_response(parse_json(raw, RESPONSE_VALUES)))
-                if raw.strip()
-                else None
-            )
+            if raw.strip():
+                checked = yield from call.check_response(parse_json(raw, RESPONSE_VALUES))
         except InputError as error:
             message = f"The upstream's response cannot be checked: {error}"
             self.replacement = error_reply(call.wire, 502, "unreadable_response", message)

@@ -12,7 +12,11 @@ from guardrail_adapters.wire.base import Event, Json
 
 
 class ObjectStream:
-    """An object that needs no change is passed on itself; any other is rebuilt from its data."""
+    """Checks a stream whose chunks are objects, such as LiteLLM's.
+
+    `dump` turns a chunk into JSON data, and `build` turns it back. A chunk that needs no change is
+    passed on itself; any other is rebuilt from its data.
+    """
 
     def __init__(
         self,
@@ -29,6 +33,7 @@ class ObjectStream:
         self._blocked_at: float | None = None
 
     def over(self, source: Iterable[Any]) -> Iterator[Any]:
+        """Yield what may be delivered of `source`, and close it afterwards."""
         try:
             for chunk in source:
                 yield from wait(self._feed(chunk))
@@ -38,11 +43,13 @@ class ObjectStream:
             self._relay.abandon()
             raise
         finally:
-            for closable in _closables(source, "close"):
-                closable()
+            close = _closer(source, "close")
+            if close is not None:
+                close()
         yield from wait(self._finish())
 
     async def over_async(self, source: AsyncIterable[Any]) -> AsyncIterator[Any]:
+        """The same as `over`, for an asynchronous source."""
         try:
             async for chunk in source:
                 for passed in await awaited(self._feed(chunk)):
@@ -53,9 +60,9 @@ class ObjectStream:
             self._relay.abandon()
             raise
         finally:
-            for closable in _closables(source, "aclose"):
-                if inspect.isawaitable(closing := closable()):
-                    await closing
+            close = _closer(source, "aclose")
+            if close is not None and inspect.isawaitable(closing := close()):
+                await closing
         for passed in await awaited(self._finish()):
             yield passed
 
@@ -64,13 +71,13 @@ class ObjectStream:
             self._blocked_at = time.monotonic()
         if self._blocked_at is None:
             return False
-        awaits_usage = self._call.body.get("stream_options") and not self._relay.ended
-        return not awaits_usage or time.monotonic() - self._blocked_at > USAGE_GRACE_SECONDS
+        if self._relay.ended or not self._call.body.get("stream_options"):  # no usage is to come
+            return True
+        return time.monotonic() - self._blocked_at > USAGE_GRACE_SECONDS
 
     def _feed(self, chunk: Any) -> Steps[list[Any]]:
-        return self._objects(
-            (yield from self._relay.feed(Event(self._dump(chunk), raw=b"", source=chunk)))
-        )
+        events = yield from self._relay.feed(Event(self._dump(chunk), raw=b"", source=chunk))
+        return self._objects(events)
 
     def _finish(self) -> Steps[list[Any]]:
         events = yield from self._relay.finish()
@@ -88,7 +95,9 @@ class ObjectStream:
         ]
 
 
-def _closables(source: object, name: str) -> list[Callable[[], Any]]:
-    """Closing a stream is what hangs up on its upstream. LiteLLM keeps that one level down."""
-    holders = (source, getattr(source, "completion_stream", None))
-    return [getattr(holder, name) for holder in holders if hasattr(holder, name)][:1]
+def _closer(source: object, name: str) -> Any:
+    """The method that hangs up on a stream's upstream, or None. LiteLLM keeps it one level down."""
+    for holder in (source, getattr(source, "completion_stream", None)):
+        if hasattr(holder, name):
+            return getattr(holder, name)
+    return None

@@ -41,6 +41,8 @@ class _Claim:
 
 @dataclass(slots=True)
 class _Waiting:
+    """An event that is held back, with what it waits for."""
+
     event: Event | None
     choices: list[int]
     claims: list[_Claim] = field(default_factory=list)
@@ -54,6 +56,12 @@ class _Waiting:
 
 
 class Relay:
+    """Checks one streamed response: `feed` it the upstream's events, and send what it returns.
+
+    Each choice has a `StreamGate`, which decides how much of its text may go. The relay keeps the
+    events in order, writes redactions into them, and ends a blocked choice with its refusal.
+    """
+
     def __init__(
         self,
         cascade: Cascade,
@@ -71,6 +79,7 @@ class Relay:
         self._wire = wire
         self._stream = wire.stream(body)
         self._recognised = False
+        """The first JSON event has shown which API the stream is really in."""
         self._as_error = as_error
         self._gates: dict[int, StreamGate] = {}
         for choice in range(choices):
@@ -80,7 +89,9 @@ class Relay:
         self._heard: set[int] = set()
         self._refused: set[int] = set()
         self._decided = False
+        """Every choice has its final decision, so no event need wait any longer."""
         self._failure: Event | None = None
+        """The event in which the upstream reported an error. Nothing after it is read."""
         self._shared_rules: set[str] = set()
         """The rules whose matches outside any choice every gate has been shown."""
         self.spoke = False
@@ -90,9 +101,11 @@ class Relay:
 
     @property
     def all_blocked(self) -> bool:
+        """Whether every choice has been refused."""
         return len(self._refused) == len(self._gates)
 
     def decisions(self) -> list[Decision]:
+        """The decisions made so far, in the order of their choices."""
         return [gate.decision for _, gate in sorted(self._gates.items()) if gate.decision]
 
     def feed(self, event: Event) -> Steps[list[Event]]:
@@ -132,25 +145,27 @@ class Relay:
         """Decide on the whole of each choice, and return the rest of the stream."""
         withholds = self._failure is not None and any(map(self._has_unreleased, self._waiting))
         # An upstream may ignore `n`, and a choice that never came has nothing to deliver.
-        for choice in self._gates.keys() - self._heard - self._refused if self._heard else ():
-            del self._gates[choice]
+        if self._heard:
+            for choice in self._gates.keys() - self._heard - self._refused:
+                del self._gates[choice]
         for gate in self._gates.values():
             yield from gate.finish()
         self._decided = True
-        if self._failure and withholds and not all(g.blocked for g in self._gates.values()):
+        if self._failure and withholds and not all(gate.blocked for gate in self._gates.values()):
             return self._failure_alone(self._failure)
         events = self._release(self._gates)
         if not self.all_blocked:
             return events
         if self._as_error:
-            return [
-                *events,
-                self._wire.error_event("content_filter", self.decisions()[0].refusal or ""),
-            ]
+            refusal = self.decisions()[0].refusal or ""
+            return [*events, self._wire.error_event("content_filter", refusal)]
         return events + self._stream.ending()
 
     def _failure_alone(self, event: Event) -> list[Event]:
-        """An error can cut a match in two, and leave a half that no rule knows."""
+        """The upstream's error, without the text that was still held.
+
+        An error can cut a match in two, and leave a half that no rule knows.
+        """
         self._waiting.clear()
         if any(gate.blocked for gate in self._gates.values()):  # the error may be at fault
             return [self._wire.error_event("upstream_failed", "The upstream's stream failed.")]
@@ -161,7 +176,7 @@ class Relay:
         return [event]
 
     def abandon(self) -> None:
-        """Nobody will read the rest. After `finish`, this does nothing."""
+        """Record what was checked, as nobody will read the rest. After `finish` it does nothing."""
         for gate in self._gates.values():
             gate.abandon()
 
@@ -218,7 +233,8 @@ class Relay:
             spans[-1] = spans[-1][0], added[0][1]
         else:
             spans += added
-        if claimed := list(spans) if piece.mode == "whole" else added:
+        claimed = list(spans) if piece.mode == "whole" else added
+        if claimed:
             waiting.claims.append(_Claim(choice, channel, claimed, own))
         yield from gate.advance(channel)
 
@@ -230,7 +246,8 @@ class Relay:
             owners = [self._gate(piece.choice)]
         for gate in owners:
             if gate.decision is None:
-                for edits in edits_by_part((yield from gate.check_note(piece.part))).values():
+                redactions = yield from gate.check_note(piece.part)
+                for edits in edits_by_part(redactions).values():
                     for path, value in piece.part.edited(edits):
                         _write(event, path, value)
                 waiting.closing |= gate.blocked
@@ -278,22 +295,30 @@ class Relay:
             like = piece.part
             if piece.call is not None:  # a first fragment may hold only part of the tool's name
                 like = replace(like, call_id=piece.call, of_tool=None)
-            self._slots[choice, piece.slot] = self._gate(choice).channel(piece.channel, like), []
+            channel = self._gate(choice).channel(piece.channel, like)
+            self._slots[choice, piece.slot] = (channel, [])
         return self._slots[choice, piece.slot]
 
     def _release(self, touched: Iterable[int], culprit: _Waiting | None = None) -> list[Event]:
-        newly = [c for c in sorted(touched) if c not in self._refused and self._gates[c].blocked]
-        if culprit is not None and newly and not culprit.choices:
+        """Cut off the `touched` choices that are now blocked, and return the events that may go."""
+        newly_blocked = [
+            choice
+            for choice in sorted(touched)
+            if choice not in self._refused and self._gates[choice].blocked
+        ]
+        if culprit is not None and newly_blocked and not culprit.choices:
             culprit.event = None
-        for choice in newly:
+        for choice in newly_blocked:
             self._cut(choice)
         events: list[Event] = []
         while self._waiting and self._is_ready(self._waiting[0]):
             waiting = self._waiting.popleft()
             self._emit(self._rendered(waiting), events)
-            for choice in [] if self._as_error and self.all_blocked else waiting.refuses:
-                text = (self._gates[choice].decision or self.decisions()[0]).refusal or ""
-                self._emit(self._stream.refusal(choice, text), events)
+            if self._as_error and self.all_blocked:  # one error event stands for the refusals
+                continue
+            for choice in waiting.refuses:
+                decision = self._gates[choice].decision or self.decisions()[0]
+                self._emit(self._stream.refusal(choice, decision.refusal or ""), events)
         return events
 
     def _emit(self, new: list[Event], events: list[Event]) -> None:
@@ -323,13 +348,14 @@ class Relay:
             if choice not in waiting.choices:
                 continue
             own = [claim for claim in waiting.claims if claim.choice == choice]
-            if (
-                not cut
-                and not (waiting.closing or waiting.has_tokens_ahead)
-                and all(c.spans[-1][1] <= c.channel.released for c in own)
-            ):
+            awaits_decision = waiting.closing or waiting.has_tokens_ahead
+            is_released = all(claim.spans[-1][1] <= claim.channel.released for claim in own)
+            if is_released and not cut and not awaits_decision:
                 continue
-            trimmable = own and all(c.spans[0][0] < c.channel.released for c in own)
+            # An event can be trimmed if each of its texts starts with something that was released.
+            trimmable = bool(own) and all(
+                claim.spans[0][0] < claim.channel.released for claim in own
+            )
             if cut or waiting.closing or waiting.indivisible or not trimmable:
                 self._remove(waiting, choice)
             if not cut:
@@ -347,6 +373,7 @@ class Relay:
                 waiting.event = None
 
     def _rendered(self, waiting: _Waiting) -> list[Event]:
+        """The event as it is to be sent, with its redactions, or nothing if it was dropped."""
         event = waiting.event
         if event is None or (self.all_blocked and waiting.closing):
             return []

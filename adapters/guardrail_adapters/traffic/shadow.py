@@ -25,6 +25,8 @@ _MOST_COPIED = 32_000_000
 
 
 class ShadowCall(Call):
+    """A call that blocks and redacts nothing. An ordinary call checks a copy in the background."""
+
     def __init__(
         self,
         cascade: Cascade,
@@ -83,7 +85,10 @@ class ShadowCall(Call):
         return _PassingRelay(self)
 
     def watch_response(self, check: Callable[[Call], Steps[Any]], size: int) -> None:
-        """A response is dropped with its request, without which its score would mislead."""
+        """Queue `check` to run once the request has been screened.
+
+        If the request's check was dropped, so is this one: without it, the score would mislead.
+        """
         screened = self._screened
         if screened is None or size > _MOST_COPIED:
             metrics.SHADOW_DROPPED.add(1)
@@ -134,6 +139,8 @@ class _PassingRelay(Relay):
 
 
 class PassingBody(BodyGuard):
+    """Passes a response's bytes on unchanged, and keeps a copy to be checked afterwards."""
+
     has_read_enough = False
     gives_whole_events = False
 
@@ -150,7 +157,8 @@ class PassingBody(BodyGuard):
         return self.is_stream or len(self._held) > _MOST_COPIED
 
     def feed(self, data: bytes) -> Steps[None]:
-        self._output += [data] if data else []
+        if data:
+            self._output.append(data)
         if len(self._held) <= _MOST_COPIED:
             self._held += data
         return _at_once(None)

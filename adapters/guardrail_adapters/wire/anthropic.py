@@ -33,9 +33,13 @@ _NO_USAGE = {"input_tokens": 0, "output_tokens": 0}
 
 
 class Anthropic(Format):
+    """The format of Anthropic's `/v1/messages`."""
+
     def restore(self, body: Json) -> bool:
+        if not isinstance(body.get("messages"), list):
+            return False
         found = False
-        for message in body["messages"] if isinstance(body.get("messages"), list) else ():
+        for message in body["messages"]:
             if isinstance(message, dict) and isinstance(blocks := message.get("content"), list):
                 kept = [block for block in blocks if not _was_cut_short(block)]
                 message["content"] = kept
@@ -48,7 +52,8 @@ class Anthropic(Format):
             system = MessageReader("system")
             system.read_content(("system",), body["system"])
             messages.append(system.finish(("system",)))
-        messages += [read_message(m, at) for at, m in items_of(("messages",), body.get("messages"))]
+        for at, message in items_of(("messages",), body.get("messages")):
+            messages.append(read_message(message, at))
         thread = body.get("thread")
         continued = isinstance(thread, dict) and bool(thread.get("previous_message_id"))
         return Request(messages, continued=continued, has_effects=_has_effects(body))
@@ -82,9 +87,17 @@ def _has_effects(body: Json) -> bool:
     if not all(map(_is_clients_own, tools)) or any(body.get(key) for key in _EFFECT_KEYS):
         return True
     # A tool can also be added in the course of the conversation.
-    contents = [m["content"] for m in body["messages"] if isinstance(m.get("content"), list)]
-    blocks = [block for content in contents for block in content if isinstance(block, dict)]
-    return any(b.get("type") == "tool_addition" or b.get("tool_changes") for b in blocks)
+    for message in body["messages"]:
+        content = message.get("content")
+        if isinstance(content, list) and any(map(_changes_tools, content)):
+            return True
+    return False
+
+
+def _changes_tools(block: Any) -> bool:
+    if not isinstance(block, dict):
+        return False
+    return block.get("type") == "tool_addition" or bool(block.get("tool_changes"))
 
 
 def _is_clients_own(tool: Any) -> bool:
@@ -152,10 +165,9 @@ class _Stream(StreamFormat):
             known = "delta"
             table = places.ANTHROPIC_MESSAGE
             rest.read_unknown((known,), data.get(known), ("stop_reason",), table=table)
+            usage = base.counts_only(data.get("usage")) or {}
             self._message["usage"] |= {
-                k: v
-                for k, v in (base.counts_only(data.get("usage")) or {}).items()
-                if v is not None
+                name: count for name, count in usage.items() if count is not None
             }
         elif data.get("delta") is not None:
             known = "delta"
@@ -186,9 +198,9 @@ class _Stream(StreamFormat):
     def refusal(self, choice: int, text: str) -> list[Event]:
         at = {"index": self._blocks}
         text = f"\n\n{text}" if self._spoke else text
-        events: list[Json] = (
-            [] if self._started else [{"type": "message_start", "message": self._message}]
-        )
+        events: list[Json] = []
+        if not self._started:
+            events.append({"type": "message_start", "message": self._message})
         for index in sorted(self._open):
             if index in self._unsigned:
                 mark = {"type": "signature_delta", "signature": _CUT_SHORT}
@@ -222,14 +234,13 @@ def _pieces(message: Message, place: Hashable, as_notes: bool = False) -> list[P
 def _delta(part: Part, tool_key: object) -> Piece:
     # The signature of a thinking block follows its text, so streamed thinking counts as signed.
     part = replace(part, editable=False) if part.stage == "reasoning" else part
-    key = (
-        part.stage if part.stage in ("response", "reasoning") and not part.rules_only else tool_key
-    )
+    is_prose = part.stage in ("response", "reasoning") and not part.rules_only
+    key = part.stage if is_prose else tool_key
     return Piece("delta", part, 0, key, key)
 
 
 def _delta_pieces(delta: Any, place: Hashable, rest: MessageReader, start: Json) -> list[Piece]:
-    """`start` is the block as it began."""
+    """The texts in one delta of a block. `start` is the block as it began."""
     kind = delta.get("type") if isinstance(delta, dict) else None
     if kind == "citations_delta":
         rest.read_unknown(("delta",), delta, table=places.ANTHROPIC_DELTA)
@@ -252,4 +263,6 @@ def _delta_pieces(delta: Any, place: Hashable, rest: MessageReader, start: Json)
             pieces.append(_delta(part, place))
     unknown = MessageReader("assistant")
     unknown.read_unknown(("delta",), delta, (key,) if pieces else (), table=places.ANTHROPIC_DELTA)
-    return pieces + [_delta(p, (place, f.path)) for p, f in base.fields_of(unknown.finish(()))]
+    for other, other_field in base.fields_of(unknown.finish(())):
+        pieces.append(_delta(other, (place, other_field.path)))
+    return pieces

@@ -26,6 +26,8 @@ RESPONSE_VALUES = 20_000_000
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """What the checks need of a request, whichever API it came in."""
+
     messages: list[Message]
     choices: int = 1
     continued: bool = False
@@ -66,6 +68,8 @@ class Piece:
 
 @dataclass(slots=True)
 class Parsed:
+    """What one event of a stream holds: its texts, its choices, and whether it ends anything."""
+
     pieces: list[Piece] = field(default_factory=list)
     choices: list[int] = field(default_factory=list)
     closing: bool = False
@@ -79,14 +83,16 @@ class StreamFormat(ABC):
     """Reads one stream, and remembers enough of it to end it early in good form."""
 
     @abstractmethod
-    def parse(self, data: Json) -> Parsed: ...
+    def parse(self, data: Json) -> Parsed:
+        """Find the texts in an event from the upstream."""
 
     @abstractmethod
     def sent(self, data: Json) -> None:
         """Note an event that the client has been sent."""
 
     @abstractmethod
-    def refusal(self, choice: int, text: str) -> list[Event]: ...
+    def refusal(self, choice: int, text: str) -> list[Event]:
+        """The events that close what is open of a choice, and give `text` as its refusal."""
 
     @abstractmethod
     def ending(self) -> list[Event]:
@@ -102,12 +108,15 @@ class StreamFormat(ABC):
 
 
 class Format(ABC):
+    """One API's shapes: how to read its requests and responses, and how to refuse in it."""
+
     def restore(self, body: Json) -> bool:
         """Undo what an earlier refusal of ours left in a request. True if there was any."""
         return False
 
     @abstractmethod
-    def read_request(self, body: Json) -> Request: ...
+    def read_request(self, body: Json) -> Request:
+        """Find the messages and the settings in a request's body."""
 
     @abstractmethod
     def read_response(self, body: Json) -> list[Message]:
@@ -118,16 +127,20 @@ class Format(ABC):
         """The response with these choices refused. `body` may hold no more than a model."""
 
     @abstractmethod
-    def stream(self, request: Json) -> StreamFormat: ...
+    def stream(self, request: Json) -> StreamFormat:
+        """Make the reader for one streamed response to `request`."""
 
     def error(self, kind: str, code: str, message: str) -> Json:
+        """The body of an error response."""
         return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
     def error_event(self, code: str, message: str) -> Event:
+        """The event that ends a stream with an error."""
         return Event(self.error("invalid_request_error", code, message))
 
 
 def parse_json(raw: bytes | str, most_values: int = MAX_VALUES) -> Any:
+    """Parse a body. Raises `InputError` if it is invalid, too large, or repeats a key."""
     try:
         text = raw.decode("utf-8-sig", "surrogatepass") if isinstance(raw, bytes) else raw
         _refuse_many_values(text, most_values)
@@ -164,6 +177,7 @@ def _fewest_values(text: str) -> int:
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> Json:
+    """A JSON parser's `object_pairs_hook`, which refuses an object that repeats a key."""
     # With a repeated key, another parser could read the value that was not checked.
     found = dict(pairs)
     if len(found) < len(pairs):
@@ -175,13 +189,17 @@ _DECODER = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
 
 
 def dump_json(document: Any) -> bytes:
+    """A document as compact JSON."""
     return json.dumps(document, separators=(",", ":")).encode()
 
 
 def settings_message(
     body: Json, known: tuple[str, ...], stage: Stage = "settings"
 ) -> list[Message]:
-    """Tool definitions, metadata and unknown fields go upstream too, so the rules read them."""
+    """All of a request outside its `known` keys as one message, or none if that holds no text.
+
+    Tool definitions, metadata and unknown fields go upstream too, so the rules read them.
+    """
     reader = MessageReader("system", stage=stage)
     reader.read_unknown((), body, (*known, "model"), table=places.SETTINGS)
     message = reader.finish(())
@@ -195,6 +213,7 @@ def fields_of(message: Message) -> Iterator[tuple[Part, Field]]:
 
 
 def fields_in(part: Part) -> Iterator[tuple[Part, Field]]:
+    """Every field of `part` that holds text, as a part of its own."""
     for own in part.fields:
         if own.path and own.raw:
             yield replace(part, fields=(own,), text=own.raw), own
@@ -207,10 +226,12 @@ def types_in(path: Path, listed: object) -> set[str]:
 
 
 def is_unknown(part: Part) -> bool:
+    """Whether a part is neither prose nor the name of a tool that is called."""
     return part.rules_only and part.tool is None
 
 
 def notes_of(reader: MessageReader, path: Path = (), choice: int | None = 0) -> list[Piece]:
+    """What `reader` has gathered, as pieces that are each checked on their own."""
     return [Piece("note", part, choice) for part in reader.finish(path).parts]
 
 
@@ -218,16 +239,21 @@ def counts_only(usage: Any) -> Any:
     """Usage with no text in it."""
     if not isinstance(usage, dict):
         return usage if isinstance(usage, int | float) else None
-    return {k: counts_only(v) for k, v in usage.items() if not isinstance(v, str | list)}
+    return {
+        key: counts_only(value) for key, value in usage.items() if not isinstance(value, str | list)
+    }
 
 
 def identity(body: Json, prefix: str, created: str | None) -> Json:
     """The id, model and time of a response that we write or finish ourselves."""
     own = {"id": body.get("id") or prefix + new_id(), "model": body.get("model") or ""}
-    return own | ({created: body.get(created) or int(time.time())} if created else {})
+    if created:
+        own[created] = body.get(created) or int(time.time())
+    return own
 
 
 def index_of(holder: Json, key: str, default: int = 0) -> int:
+    """The whole number under `key`, or `default` if there is none."""
     value = holder.get(key)
     if value is not None and not isinstance(value, int):
         raise InputError(f"{key} must be a number")

@@ -24,7 +24,7 @@ class _Index:
 
 
 class StreamedCalls:
-    """The calls of one choice."""
+    """Sorts the tool-call fragments of one streamed choice into their calls."""
 
     def __init__(self) -> None:
         self._indexes: dict[int, _Index] = {}

@@ -14,6 +14,7 @@ _ENCODINGS = ("gzip", "deflate", "zstd")
 
 
 def encoding_of(headers: Mapping[str, str]) -> str | None:
+    """The compression that a request's headers name, or None. An unknown one is an error."""
     encoding = headers.get("content-encoding", "").strip().lower()
     if encoding not in ("", "identity", *_ENCODINGS):
         raise InputError(f"Content-Encoding must be one of {', '.join(_ENCODINGS)}")
@@ -21,7 +22,7 @@ def encoding_of(headers: Mapping[str, str]) -> str | None:
 
 
 def decompressed(sent: bytes, encoding: str) -> Iterator[bytes]:
-    """A piece at a time, so that the reader can stop a small body that swells past its limits."""
+    """Decompress a body a piece at a time, so that the reader can stop one that swells too far."""
     try:
         if encoding == "deflate":
             yield from _inflated(sent)
@@ -36,9 +37,8 @@ def decompressed(sent: bytes, encoding: str) -> Iterator[bytes]:
 
 
 def _inflated(sent: bytes) -> Iterator[bytes]:
-    has_header = (
-        bool(sent) and sent[0] & 0x0F == zlib.DEFLATED
-    )  # some clients leave zlib's header out
+    # Some clients leave zlib's header out.
+    has_header = bool(sent) and sent[0] & 0x0F == zlib.DEFLATED
     inflater = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
     while piece := inflater.decompress(sent, _PIECE_BYTES):
         yield piece

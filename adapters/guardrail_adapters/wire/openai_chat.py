@@ -24,10 +24,14 @@ _MOST_CHOICES = 1_024
 
 
 class Chat(Format):
+    """The format of `/v1/chat/completions`."""
+
     def read_request(self, body: Json) -> Request:
-        messages = [read_message(m, at) for at, m in items_of(("messages",), body.get("messages"))]
-        effects = bool(body.get("store")) or body.get("web_search_options") is not None
-        effects |= not base.types_in(("tools",), body.get("tools")) <= {"function", "custom"}
+        listed = items_of(("messages",), body.get("messages"))
+        messages = [read_message(message, at) for at, message in listed]
+        hosts_tools = not base.types_in(("tools",), body.get("tools")) <= {"function", "custom"}
+        searches = body.get("web_search_options") is not None
+        effects = bool(body.get("store")) or searches or hosts_tools
         settings = base.settings_message(body, ("messages",))
         return Request(settings + messages, _choices(body, 1), has_effects=effects)
 
@@ -50,14 +54,17 @@ class Chat(Format):
         if len(refusals) < len(listed):
             return body | {"choices": listed}
         usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-        usage = base.counts_only(body.get("usage")) if "choices" in body else usage
+        if "choices" in body:
+            usage = base.counts_only(body.get("usage"))
         return self._envelope(body, streamed=False) | {"choices": listed, "usage": usage}
 
     def stream(self, request: Json) -> StreamFormat:
         return _Stream(self, request)
 
     def _said(self, text: str, key: str, with_role: bool = True) -> Json:
-        return {key: ({"role": "assistant"} if with_role else {}) | {"content": text}}
+        if with_role:
+            return {key: {"role": "assistant", "content": text}}
+        return {key: {"content": text}}
 
     def _envelope(self, body: Json, streamed: bool) -> Json:
         kind = "chat.completion.chunk" if streamed else "chat.completion"
@@ -65,11 +72,15 @@ class Chat(Format):
 
 
 class Completions(Chat):
+    """The format of the legacy `/v1/completions`, which has a prompt in place of messages."""
+
     def read_request(self, body: Json) -> Request:
         reader = MessageReader("user")
         prompt = body.get("prompt")
-        many = isinstance(prompt, list)
-        prompts = list(items_of(("prompt",), prompt)) if many else [(("prompt",), prompt or "")]
+        if isinstance(prompt, list):
+            prompts = list(items_of(("prompt",), prompt))
+        else:
+            prompts = [(("prompt",), prompt or "")]
         for at, text in prompts:
             if not isinstance(text, str):
                 raise InputError("prompt must be text: token ids cannot be checked")
@@ -147,7 +158,8 @@ class _Stream(StreamFormat):
         pieces = []
         calls: dict[Path, Hashable] = {}
         for position, call in enumerate((choice.get("delta") or {}).get("tool_calls") or []):
-            calls["delta", position], names = self._calls[index].add(call, position)
+            call_key, names = self._calls[index].add(call, position)
+            calls["delta", position] = call_key
             pieces += [Piece("note", name, index) for name in names]
         for position, call in enumerate((choice.get("message") or {}).get("tool_calls") or []):
             calls["message", position] = base.index_of(call, "index", position), 0
@@ -167,7 +179,9 @@ class _Stream(StreamFormat):
         choices = [choice for choice in data.get("choices") or [] if choice]
         for choice in choices:
             choice.pop("message", None)
-            choice.update({"text": ""} if "text" in choice else {}, delta={})
+            if "text" in choice:
+                choice["text"] = ""
+            choice["delta"] = {}
         return bool(choices)
 
     def sent(self, data: Json) -> None:
@@ -201,7 +215,9 @@ class _Stream(StreamFormat):
         usage = base.counts_only(self._usage)
         if usage is None and self._usage_asked and not self._started:  # the model was never called
             usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-        return [*([self._chunk([], usage=usage)] if usage else []), Event(DONE)]
+        if not usage:
+            return [Event(DONE)]
+        return [self._chunk([], usage=usage), Event(DONE)]
 
     def _chunk(self, choices: list[Json], **more: Any) -> Event:
         self._first = self._wire._envelope(self._first, streamed=True)
@@ -221,4 +237,6 @@ def _channel(inside: Path, stage: str, calls: dict[Path, Hashable]) -> Hashable:
     if inside[1] == "function_call":
         return inside[1:]
     named = tuple(step for step in inside[1:] if isinstance(step, str))
-    return ("content", stage) if named in (("content",), ("content", "text")) else (*named, stage)
+    if named in (("content",), ("content", "text")):
+        return "content", stage
+    return *named, stage

@@ -56,6 +56,8 @@ _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class Responses(Format):
+    """The format of `/v1/responses`."""
+
     def restore(self, body: Json) -> bool:
         own = _OWN_ID.fullmatch(str(body.get("previous_response_id")))
         if own:
@@ -64,9 +66,9 @@ class Responses(Format):
 
     def read_request(self, body: Json) -> Request:
         messages = base.settings_message(body, ("input", "instructions", "previous_response_id"))
-        for key, role in (("instructions", "system"), ("input", "user")):
+        for key in ("instructions", "input"):
             if isinstance(body.get(key), str):
-                reader = MessageReader("user" if role == "user" else "system")
+                reader = MessageReader("user" if key == "input" else "system")
                 reader.read_content((key,), body[key])
                 messages.append(reader.finish((key,)))
             elif body.get(key) is not None:
@@ -200,7 +202,8 @@ class _Stream(StreamFormat):
             rest.read_prose((known,), data.get(known), _tool_stage(family), TYPED)
         rest.read_unknown((), data, (known,), table=places.RESPONSES_EVENT)
         parsed.pieces += base.notes_of(rest)
-        parsed.pieces += [] if parsed.closing else tokens_ahead(data, parsed.pieces, 0)
+        if not parsed.closing:
+            parsed.pieces += tokens_ahead(data, parsed.pieces, 0)
         return parsed
 
     def drop_text(self, data: Json) -> bool:
@@ -217,9 +220,12 @@ class _Stream(StreamFormat):
         item = base.index_of(data, "output_index")
         self._sequence = base.index_of(data, "sequence_number", self._sequence + 1)
         self._started |= kind == "response.created"
-        if kind in ("response.output_item.added", "response.output_item.done"):
+        if kind == "response.output_item.added":
             self._items[item] = thawed(data["item"])
-            (self._unfinished.add if kind.endswith("added") else self._unfinished.discard)(item)
+            self._unfinished.add(item)
+        elif kind == "response.output_item.done":
+            self._items[item] = thawed(data["item"])
+            self._unfinished.discard(item)
         elif kind == "response.output_text.delta":
             slot = (item, base.index_of(data, "content_index"))
             self._texts.setdefault(slot, []).append(str(data.get("delta")))
@@ -232,7 +238,8 @@ class _Stream(StreamFormat):
             events.append(self._event("created", response=opening))
         for index in sorted(self._unfinished):
             item = self._items[index] | {"status": "incomplete"}
-            texts = ["".join(t) for (own, _), t in sorted(self._texts.items()) if own == index]
+            slots = sorted(slot for slot in self._texts if slot[0] == index)
+            texts = ["".join(self._texts[slot]) for slot in slots]
             if texts:
                 item["content"] = [_text_item(sent)["content"][0] for sent in texts]
             events.append(self._event("output_item.done", output_index=index, item=item))

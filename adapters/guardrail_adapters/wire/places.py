@@ -1,6 +1,6 @@
 """The places in each API's requests and events that hold something other than text.
 
-`guardrail.places` explains the tables, and has those for messages and their content.
+`guardrail.conversation.places` explains the tables, and has those for messages and their content.
 """
 
 from typing import Any

@@ -29,6 +29,7 @@ _RESULT_KEYS = ("output", "outputs", "result", "results", "error")
 
 
 def read_input(path: Path, item: Any) -> Message:
+    """Read one item of a request's `input` as a message."""
     if isinstance(item, dict) and "role" in item and item.get("type") in (None, "message"):
         return read_message(item, path)
     kind = str(item.get("type")) if isinstance(item, dict) else ""
@@ -62,10 +63,12 @@ def read_item(reader: MessageReader, path: Path, item: Any) -> list[Field]:
 
 
 def call_stage(kind: str) -> Stage:
-    """`kind` is an item's type, or the type of an event about it."""
-    return (
-        "hosted_call" if kind.removeprefix("response.").startswith(_HOSTED_CALLS) else "tool_call"
-    )
+    """The stage of a built-in tool's call, which depends on who runs the tool.
+
+    `kind` is an item's type, or the type of an event about it.
+    """
+    is_hosted = kind.removeprefix("response.").startswith(_HOSTED_CALLS)
+    return "hosted_call" if is_hosted else "tool_call"
 
 
 def _is_call(kind: str) -> bool:

@@ -19,6 +19,8 @@ ANTHROPIC = Anthropic()
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """How the traffic of one method and path is checked."""
+
     kind: Literal["generate", "fetch", "send", "plain"]
     """`fetch` returns stored text, `send` only takes text, and `plain` is not checked."""
     wire: Format = CHAT
@@ -49,12 +51,15 @@ _DEPLOYMENT = re.compile(r"\A/deployments/[\w.-]+")
 
 
 def without_prefix(path: str) -> str:
-    """Clients differ on whether `/v1`, and Azure's `/openai`, are part of the base URL."""
+    """The path without a leading `/v1` or Azure's `/openai`, which only some base URLs hold."""
     return _PREFIX.sub("", path, count=1)
 
 
 def find_route(method: str, path: str, allowed: Sequence[str] = ()) -> Route | None:
-    """`path` is as sent, below the base URL. None means that the route is refused."""
+    """How to check a request, or None if its route is refused.
+
+    `path` is as sent, below the base URL. `allowed` has globs of routes that may pass unchecked.
+    """
     path = without_prefix(path).removesuffix("/")
     # An upstream that tidies such a path could serve another route than the one matched here.
     if ".." in path or "//" in path or re.search(r"[\\;]|%(?!2[Ff])", path):
@@ -77,4 +82,6 @@ def format_of(body: Json, expected: Format) -> Format:
         return expected if isinstance(expected, Chat) else CHAT
     if kind.startswith("response.") or body.get("object") == "response":
         return RESPONSES
-    return ANTHROPIC if kind.startswith(("message", "content_block")) else expected
+    if kind.startswith(("message", "content_block")):
+        return ANTHROPIC
+    return expected

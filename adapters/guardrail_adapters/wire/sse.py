@@ -23,6 +23,8 @@ def is_event_stream(opening: bytes) -> bool | None:
 
 
 class EventReader:
+    """Cuts a stream of bytes into its events."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._searched = 0
@@ -37,18 +39,20 @@ class EventReader:
                 break  # a line feed may follow
             events.append(bytes(self._buffer[start : end.end()]))
             start = end.end()
-        self._buffer = self._buffer[start:] if start else self._buffer
+        if start:
+            self._buffer = self._buffer[start:]
         self._searched = len(self._buffer)
         return events
 
     def rest(self) -> list[bytes]:
+        """Hand over the last event if its closing blank line never came."""
         rest = bytes(self._buffer)
         self._buffer = bytearray()
         return [rest] if rest else []
 
 
 def decode(raw: bytes) -> Event:
-    """Data that is not a JSON object stays a string."""
+    """Parse the bytes of one event. Data that is not a JSON object stays a string."""
     event = Event(None, raw=raw)
     data = []
     extra = []
@@ -70,6 +74,7 @@ def decode(raw: bytes) -> Event:
 
 
 def encode(event: Event) -> bytes:
+    """The bytes of an event: those that it came as, unless it has been changed."""
     if event.raw is not None:
         return event.raw
     lines = [f"event: {event.name}"] if event.name else []

@@ -10,7 +10,7 @@ _ECHOES = ("logprobs", "token_ids")
 
 
 def scrub_tokens(document: Any) -> bool:
-    """Empty these fields. True if there were any."""
+    """Empty every `logprobs` and `token_ids` in a document. True if there were any."""
     echoes = list(_echoes_in(document))
     for holder, key in echoes:
         holder[key] = [] if isinstance(holder[key], list) else None

@@ -9,6 +9,7 @@ from aiohttp import web
 
 
 def page() -> web.Response:
+    """The console's HTML, with its style and script inline."""
     document, sources = _assembled()
     headers = {
         "content-security-policy": f"default-src 'none'; {sources}; connect-src 'self'; "

@@ -18,13 +18,16 @@ _SHOWN = ("time", "id", "stage", "action", "status", "route", "score", "rules", 
 
 
 class RecentDecisions:
+    """Logs the latest decisions to a file that all workers share, and sums them up."""
+
     def __init__(self, folder: Path) -> None:
         self._path = folder / "recent.jsonl"
         self.log = AuditLog(AuditConfig(path=str(self._path), max_bytes=2_000_000, keep=1), None)
 
     def summary(self, key: str | None) -> dict[str, Any]:
-        """A key sees only its own."""
-        own = (r for r in self._newest_first() if r["kind"] == "decision" and r["key"] == key)
+        """The figures and the newest decisions that the console shows. A key sees only its own."""
+        decisions = (record for record in self._newest_first() if record["kind"] == "decision")
+        own = (record for record in decisions if record["key"] == key)
         records = list(islice(own, _COUNTED))
         began = datetime.fromisoformat(records[-1]["time"]) if records else datetime.now(UTC)
         times = sorted(record["timings"]["total_ms"] for record in records)
