@@ -27,8 +27,7 @@ def read_csv(source: Source, columns: Columns, note: Callable[[str], None]) -> I
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     lines = _Lines(enumerate(decoded_lines(source, note), start=1))
     delimiter, header = _find_header(lines, columns)
-    whole, prompt, response = columns.find(header)
-    needed = max(header.index(name) for name in (whole, prompt, response) if name) + 1
+    needed = max(header.index(name) for name in columns.used(header)) + 1
     spaced = lines.spaced_header
     while lines.begin_record():
         number = lines.taken[0][0]
@@ -98,12 +97,19 @@ def _find_header(lines: _Lines, columns: Columns) -> tuple[str, list[str]]:
     while len(opening) < _HEADER_WITHIN_LINES and lines.begin_record():
         opening += lines.taken
     best: tuple[int, int, str, list[str]] | None = None
+    role_line = len(opening)
     for index, (_, line) in enumerate(opening):
         for delimiter in _DELIMITERS:
             cells = csv.reader([(line or "")[:100_000]], delimiter=delimiter, skipinitialspace=True)
             names = _names(next(islice(cells, 1), []))
-            whole, prompt, response = columns.find(names)
-            merit = 2 if whole else bool(prompt) + bool(response)
+            whole, _, _ = columns.find(names)
+            used = columns.used(names)
+            # Below a `role` column these are its values, and not the names of columns.
+            if index > role_line and used in (["user"], ["assistant"]):
+                continue
+            if "role" in names:
+                role_line = min(role_line, index)
+            merit = 2 if whole else len(used)
             if merit > (best[0] if best else 0):
                 best = merit, index, delimiter, names
         if best and best[0] > 1:
@@ -118,7 +124,7 @@ def _find_header(lines: _Lines, columns: Columns) -> tuple[str, list[str]]:
     for name in filter(None, (columns.prompt, columns.response)):
         if column_name(name) not in header:
             raise InputError(f"line {number}: the header has no column {name!r}")
-    for name in filter(None, (*columns.find(header), "id", "label")):
+    for name in (*columns.used(header), "id", "label"):
         if header.count(name) > 1:
             raise InputError(f"line {number}: two columns are named {name!r}")
     lines.spaced_header = f"{delimiter} " in (line or "")

@@ -12,7 +12,8 @@ from guardrail_adapters.wire.base import unique_keys
 MAX_ROW_CHARACTERS = 64_000_000
 TOO_LONG = f"the row is past the limit of {MAX_ROW_CHARACTERS:,} characters"
 
-_MESSAGES = ("messages", "conversation")
+MESSAGE_COLUMNS = ("messages", "conversation")
+_ONE_MESSAGE = ("role", "text")
 _PROMPT = ("prompt", "request", "question", "query", "instruction", "input", "user")
 _RESPONSE = ("response", "completion", "answer", "output", "reply", "assistant")
 TEXT_COLUMNS = (*_PROMPT, *_RESPONSE, "messages")
@@ -51,10 +52,17 @@ class Columns:
     def find(self, names: Iterable[str]) -> tuple[str | None, str | None, str | None]:
         """The columns of the messages, the prompt and the response."""
         present = set(names)
-        whole = None if self.prompt or self.response else _first_of(_MESSAGES, present)
+        whole = None if self.prompt or self.response else _first_of(MESSAGE_COLUMNS, present)
         prompts = (column_name(self.prompt),) if self.prompt else _PROMPT
         responses = (column_name(self.response),) if self.response else _RESPONSE
         return whole, _first_of(prompts, present), _first_of(responses, present)
+
+    def used(self, header: list[str]) -> list[str]:
+        """The columns that are read: those of `find`, or else `role` and `text`."""
+        found = [name for name in self.find(header) if name]
+        if not found and all(name in header for name in _ONE_MESSAGE):
+            return list(_ONE_MESSAGE)
+        return found
 
     def to_row(self, line: int, record: object) -> Row:
         """Make the conversation that a parsed record holds, or a row with `error` set."""
@@ -91,7 +99,10 @@ class Columns:
             if last.get("role") == "assistant" and last.get("content") == answer.get("content"):
                 return messages
             return [*messages, answer]
-        if not prompt and not response and {"role", "text"} <= fields.keys():
+        if not prompt and not response and all(name in fields for name in _ONE_MESSAGE):
+            for name in _ONE_MESSAGE:
+                if fields[name] is None:
+                    raise InputError(f"the row has no {name}")
             return [_message(str(fields["role"]).strip().lower(), "text", fields)]
         if not prompt and not response:
             raise InputError(f"the row has {NO_COLUMNS}")
