@@ -12,12 +12,16 @@ from guardrail.cascade.context import CallContext
 from guardrail.cascade.state import new_id
 from guardrail.conversation.exchange import Exchange
 from guardrail_adapters.proxy import moderations
-from guardrail_adapters.rows.records import Columns
-from guardrail_adapters.wire.base import Json
+from guardrail_adapters.rows.records import MESSAGE_COLUMNS, Columns, column_name
+from guardrail_adapters.wire.base import Json, refuse_many_values
 
 
 async def check(cascade: Cascade, caller: CallContext, body: Json) -> web.Response:
     """Answer `/v1/check` with the decision on a conversation, and its messages if they changed."""
+    # The messages may be JSON inside a string, whose values the body's own limit did not count.
+    for key, value in body.items():
+        if isinstance(value, str) and column_name(key) in MESSAGE_COLUMNS:
+            refuse_many_values(value)
     row = Columns().to_row(1, body)
     if row.error:
         raise InputError(row.error.replace("the row", "the body"))

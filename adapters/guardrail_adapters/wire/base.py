@@ -143,7 +143,7 @@ def parse_json(raw: bytes | str, most_values: int = MAX_VALUES) -> Any:
     """Parse a body. Raises `InputError` if it is invalid, too large, or repeats a key."""
     try:
         text = raw.decode("utf-8-sig", "surrogatepass") if isinstance(raw, bytes) else raw
-        _refuse_many_values(text, most_values)
+        refuse_many_values(text, most_values)
         document = _DECODER.decode(text)
     except json.JSONDecodeError as error:
         raise InputError(
@@ -161,8 +161,11 @@ def parse_json(raw: bytes | str, most_values: int = MAX_VALUES) -> Any:
     return document
 
 
-def _refuse_many_values(text: str, most_values: int) -> None:
-    """Count the values before any is built, since building them is what takes time and memory."""
+def refuse_many_values(text: str, most_values: int = MAX_VALUES) -> None:
+    """Raise `InputTooLargeError` if a JSON text holds too many values.
+
+    They are counted before any is built, since building them is what takes time and memory.
+    """
     if len(text) <= most_values or _fewest_values(text) <= most_values:
         return
     bare = text.replace("\\\\", "").replace('\\"', "")
