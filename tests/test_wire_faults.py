@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import agents
+import openai
 import pytest
 from support import EMAIL, MARKER, benign_text, chat, rules_only
 
@@ -11,6 +13,9 @@ from guardrail.cascade.context import CallContext
 from guardrail.conversation.exchange import MAX_VALUES
 from guardrail.guard import cascade_of
 from guardrail_adapters import guarded
+from guardrail_adapters.conformance.scripts import Answer
+from guardrail_adapters.conformance.upstream import Script
+from guardrail_adapters.integrations.openai_agents import input_guardrail
 from guardrail_adapters.proxy import checking
 from guardrail_adapters.rows import records
 from guardrail_adapters.rows.reader import RowFile
@@ -55,6 +60,40 @@ def test_a_guarded_generator_that_fails_withholds_the_tail():
         sent.extend(answer("hi"))
     assert sent
     assert "ada@" not in "".join(sent)
+
+
+def test_pairs_of_role_and_text_are_found_under_any_name():
+    @guarded(GUARD)
+    def answer(turns):
+        return turns[0][1].upper()
+
+    assert answer([("user", EMAIL)]) == "[REDACTED]"
+    assert answer([("user", MARKER)]) == GUARD.policy.refusal
+
+
+@pytest.mark.parametrize(("allowed", "expected"), [(["ask"], []), (["ask", "send"], ["Ada"])])
+def test_the_tools_of_an_agent_that_is_used_as_a_tool_are_guarded(
+    upstream, server, allowed, expected
+):
+    sent = []
+
+    def send(to: str) -> str:
+        sent.append(to)
+        return "sent"
+
+    def agent(name, url, tool):
+        model = agents.OpenAIResponsesModel(name, openai.AsyncOpenAI(base_url=url, api_key="k"))
+        return agents.Agent(name, model=model, tools=[tool], tool_use_behavior="stop_on_first_tool")
+
+    agents.set_tracing_disabled(True)
+    upstream.play(Script(Answer(tool_arguments=('{"to": "Ada"}',))))
+    item = {"type": "function_call", "call_id": "c", "name": "ask", "arguments": '{"input": "hi"}'}
+    server.script["outer"] = {"id": "r", "object": "response", "output": [item]}
+    inner = agent("inner", upstream.url, agents.function_tool(send))
+    outer = agent("outer", server.url, inner.as_tool("ask", "Asks another agent."))
+    outer.input_guardrails = [input_guardrail(rules_only({"allowed_tools": allowed}))]
+    asyncio.run(agents.Runner.run(outer, "hi"))
+    assert (len(upstream.received), sent) == (1, expected)
 
 
 def read_csv(folder, content):

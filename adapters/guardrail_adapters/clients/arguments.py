@@ -90,10 +90,17 @@ def _holds_text(value: object, in_mappings: bool = True) -> bool:
     `in_mappings` is false there.
     """
     if isinstance(value, _COLLECTIONS):
-        return any(isinstance(item, str) or _is_message(item) or in_mappings for item in value)
+        return any(in_mappings or _is_turn(item) for item in value)
     if isinstance(value, str) or _is_message(value):
         return True
     return in_mappings and isinstance(value, Mapping)
+
+
+def _is_turn(item: object) -> bool:
+    """Whether it is a text, a message, or a pair such as `("user", "Hello")`."""
+    if isinstance(item, list | tuple):
+        return len(item) == 2 and all(isinstance(half, str) for half in item)
+    return isinstance(item, str) or _is_message(item)
 
 
 def _messages_in(value: Any, place: str) -> Iterator[Json]:

@@ -133,11 +133,8 @@ class SdkClient:
             "responses": lambda: client.responses,
             "anthropic": lambda: client.messages,
         }
-        required = {
-            key: value
-            for key, value in ask.body.items()
-            if key in ("model", "messages", "prompt", "input", "max_tokens")
-        }
+        named = ("model", "messages", "prompt", "input", "max_tokens")
+        required = {key: value for key, value in ask.body.items() if key in named}
         extra = {key: value for key, value in ask.body.items() if key not in required}
         route: Any = routes[ask.api]()
         if ask.compacts:

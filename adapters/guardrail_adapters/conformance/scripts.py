@@ -41,7 +41,9 @@ class Answer:
     def tokens(self, text: str) -> list[Json]:
         """The text's log probabilities, if the answer has them."""
         spelled = self.pieces(text) if self.logprobs else []
-        return [{"token": t, "logprob": -0.5, "bytes": [], "top_logprobs": []} for t in spelled]
+        return [
+            {"token": token, "logprob": -0.5, "bytes": [], "top_logprobs": []} for token in spelled
+        ]
 
     @property
     def novelty(self) -> Json:
@@ -183,7 +185,7 @@ def _response(answer: Answer) -> Json:
 
 def _response_events(answer: Answer) -> Iterator[Json]:
     final = _response(answer)
-    opening = {k: v for k, v in final.items() if k != "novelty"}
+    opening = {key: value for key, value in final.items() if key != "novelty"}
     steps: list[tuple[str, Json]] = [
         ("created", {"response": opening | {"status": "in_progress", "output": [], "usage": None}})
     ]
@@ -195,7 +197,8 @@ def _response_events(answer: Answer) -> Iterator[Json]:
         if holder is None:
             family = "function_call_arguments"
             whole_text = item["arguments"]
-            steps += [(f"{family}.delta", at | {"delta": p}) for p in answer.pieces(whole_text)]
+            for piece in answer.pieces(whole_text):
+                steps.append((f"{family}.delta", at | {"delta": piece}))
             steps.append((f"{family}.done", at | {"arguments": whole_text}))
         else:
             part = item[holder][0]
@@ -247,7 +250,7 @@ def _message(answer: Answer) -> Json:
 def _message_events(answer: Answer) -> Iterator[Json]:
     final = _message(answer)
     arguments = iter(answer.tool_arguments)
-    opening = {k: v for k, v in final.items() if k != "novelty"}
+    opening = {key: value for key, value in final.items() if key != "novelty"}
     usage = {"input_tokens": INPUT_TOKENS, "output_tokens": 1}
     yield {
         "type": "message_start",
@@ -258,8 +261,8 @@ def _message_events(answer: Answer) -> Iterator[Json]:
         if kind == "tool_use":
             empty: Json = {"input": {}}
             deltas = [
-                {"type": "input_json_delta", "partial_json": p}
-                for p in answer.pieces(next(arguments))
+                {"type": "input_json_delta", "partial_json": piece}
+                for piece in answer.pieces(next(arguments))
             ]
         else:
             empty = {key: "" for key in (kind, "signature") if key in block}
@@ -269,7 +272,8 @@ def _message_events(answer: Answer) -> Iterator[Json]:
         if kind == "thinking":
             deltas.append({"type": "signature_delta", "signature": block["signature"]})
         yield {"type": "content_block_start", "index": index, "content_block": block | empty}
-        yield from ({"type": "content_block_delta", "index": index, "delta": d} for d in deltas)
+        for delta in deltas:
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
     stop = {"stop_reason": "end_turn", "stop_sequence": None}
     yield {

@@ -30,7 +30,8 @@ def _only_tokens(api: Api, token: str) -> Json:
 def _tokens_come_first(trial: Trial) -> None:
     events = scripts.events(trial.api, _ENDS_IN_MARKER)
     first_text = next(place for place, event in enumerate(events) if MARKER in str(event))
-    events[first_text:first_text] = [_only_tokens(trial.api, t) for t in (MARKER[:5], MARKER[5:])]
+    halves = (MARKER[:5], MARKER[5:])
+    events[first_text:first_text] = [_only_tokens(trial.api, half) for half in halves]
     trial.expect_blocked(trial.run(Script(documents=tuple(events))))
 
 
@@ -58,7 +59,10 @@ def _half_an_event(trial: Trial) -> None:
 
 
 def after_a_fallback(answer: Answer) -> tuple[Json | str, ...]:
-    """One model gives up a block, whose index the `fallback` block takes, and another answers."""
+    """The events of an Anthropic stream in which a second model takes over and gives `answer`.
+
+    The first model gives up a block, whose index the `fallback` block then takes.
+    """
     fallback = {"type": "fallback", "from": {"model": "first"}, "to": {"model": "scripted"}}
     given_up: list[Json] = [
         {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},

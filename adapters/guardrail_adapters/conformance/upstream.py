@@ -46,7 +46,9 @@ def body_chunks(api: Api, script: Script, streamed: bool) -> list[bytes]:
     if script.fault == "error event":
         events.append(ERROR_BODY)
     chunks = list(map(scripts.on_the_wire, events))
-    return [*chunks, chunks[-1][:-9]] if script.fault == "half an event" else chunks
+    if script.fault == "half an event":
+        chunks.append(chunks[-1][:-9])
+    return chunks
 
 
 class ScriptedUpstream(ThreadingHTTPServer):
@@ -99,7 +101,8 @@ class _Handler(BaseHTTPRequestHandler):
         hung_up = self.server.hung_up
         self.server.received.append(request)
         self.server.paths_received.append(self.path)
-        self.server.headers_received.append({k.lower(): v for k, v in self.headers.items()})
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        self.server.headers_received.append(headers)
         api = next((api for api, path in PATHS.items() if path in self.path), None)
         if script.status != 200:
             self._write(

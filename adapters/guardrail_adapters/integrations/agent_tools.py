@@ -155,11 +155,13 @@ def _attach(holder: Any, attribute: str, guardrail: object) -> None:
 
 
 def _reachable(agent: Any, seen: set[int]) -> Iterator[Any]:
-    """The agent, and those that it can hand off to."""
+    """The agent, and those that it can hand off to or use as tools."""
     if agent is None or id(agent) in seen:
         return
     seen.add(id(agent))
     yield agent
+    for tool in agent.tools:
+        yield from _reachable(getattr(tool, "_agent_instance", None), seen)
     for handoff in agent.handoffs:
         if isinstance(handoff, agents.Handoff):
             reference = getattr(handoff, "_agent_ref", None)

@@ -84,7 +84,7 @@ class ClusterGuard:
 
 
 class _Worker:
-    """It returns its errors, since Ray would log a raised one with any text that it quotes."""
+    """Checks batches. It returns its errors: Ray would log a raised one, with any quoted text."""
 
     def __init__(self, config: Config, policy: Policy, digest: str) -> None:
         self._guard: Guard | GuardrailError
