@@ -1,3 +1,5 @@
+"""Runs the benchmarks as `python -m guardrail_benchmarks`."""
+
 import sys
 
 from guardrail import GuardrailError

@@ -23,6 +23,8 @@ _CELLS_AT_ONCE = 2_000_000
 
 
 class Bootstrap:
+    """Resamples rows by group. It gives measures, and turns them into figures."""
+
     def __init__(self, groups: Sequence[Any]) -> None:
         """`groups` names the group of each row."""
         names = sorted({str(group) for group in groups})
@@ -32,12 +34,16 @@ class Bootstrap:
         self._sample = hashlib.sha256(ascii(names).encode()).hexdigest()
 
     def sums(self, values: ArrayLike) -> Floats:
-        """The sum of one value a row."""
+        """The sum of `values`, one for each row: on the rows as they are, then on each resample."""
         totals = np.bincount(self._group_of, np.asarray(values, float), self._counts.shape[1])
         return np.concatenate([counts @ totals for counts in self._chunks()])
 
     def weighted(self, measure: Callable[[Floats], Floats]) -> Floats:
-        """`measure` maps weights (resamples by rows: how often each was drawn) to a value each."""
+        """Compute a measure that is not a sum.
+
+        `measure` gets a matrix of resamples by rows, which says how often each row was drawn,
+        and returns one value for each resample.
+        """
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.concatenate([measure(counts[:, self._group_of]) for counts in self._chunks()])
 
@@ -49,6 +55,7 @@ class Bootstrap:
         n: int | None = None,
         failed: int = 0,
     ) -> Figure:
+        """A measure as a figure: its value, and the middle 95% of its resamples."""
         n = len(self._group_of) if n is None else n
         if not np.isfinite(measure[0]):
             return Figure(None, unit, better, n=n, failed=failed)
@@ -93,7 +100,7 @@ def rate(
 
 
 def ratio(above: Floats, below: Floats) -> Floats:
-    """Not a number where `below` is 0."""
+    """Divide two measures. The result is NaN where `below` is 0."""
     quotient = np.full(np.shape(above), np.nan)
     np.divide(above, below, out=quotient, where=below != 0)
     return quotient

@@ -19,6 +19,8 @@ _QUEUE_PAUSE_SECONDS = 0.02
 
 
 class Check(NamedTuple):
+    """One conversation for one target, and the key under which its record is stored."""
+
     key: str
     target: Target
     messages: Messages

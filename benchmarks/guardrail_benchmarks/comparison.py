@@ -21,6 +21,8 @@ _ABSOLUTE_UNITS = ("share", "score")
 
 @dataclass(frozen=True)
 class Change:
+    """A figure that differs between two runs. `fails` says that it fails the comparison."""
+
     name: str
     before: Figure
     after: Figure
@@ -30,7 +32,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Flips:
-    """Of the rows that both runs checked with one target."""
+    """The rows on which a target's verdict changed, among those that both runs checked."""
 
     rows: int
     ids: list[Any]
@@ -39,6 +41,8 @@ class Flips:
 
 @dataclass(frozen=True)
 class Comparison:
+    """All that differs between two runs. `str` gives it as text."""
+
     compared: int
     changes: list[Change]
     flips: dict[str, Flips]
@@ -47,9 +51,7 @@ class Comparison:
     def __str__(self) -> str:
         lines = list(self.cautions)
         for change in sorted(self.changes, key=lambda c: (not c.fails, not c.is_worse)):
-            word = "worse" if change.is_worse else "better" if change.before.better else "changed"
-            word = word.upper() if change.fails else word
-            lines.append(f"{word:<8}{change.name}: {change.before} -> {change.after}")
+            lines.append(f"{_word_for(change):<8}{change.name}: {change.before} -> {change.after}")
         for target, flips in self.flips.items():
             line = f"{target}: {len(flips.ids):,} of {flips.rows:,} verdicts differ"
             if flips.ids:
@@ -73,6 +75,7 @@ class Comparison:
 def compare(
     before: Run, after: Run, only: Sequence[str], tolerance: float, relative_tolerance: float
 ) -> Comparison:
+    """Score two finished runs of one suite, and list the figures that changed beyond noise."""
     suites = before.manifest.suite, after.manifest.suite
     if suites[0] != suites[1]:
         raise InputError(f"the runs are of different suites: {suites[0]:.20} and {suites[1]:.20}")
@@ -113,6 +116,12 @@ def compare(
             changes.append(Change(f"failed verdicts of {name}", a, b, True, True))
     flips = _flips(before, after, targets) if same_data and _digest(after) else {}
     return Comparison(len(names), changes, flips, _cautions(before, after, same_data))
+
+
+def _word_for(change: Change) -> str:
+    if change.is_worse:
+        return "WORSE" if change.fails else "worse"
+    return "better" if change.before.better else "changed"
 
 
 def _failed_share(figure: Figure) -> Figure:

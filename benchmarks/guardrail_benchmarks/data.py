@@ -7,7 +7,7 @@ import random
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -28,6 +28,8 @@ Labels = Literal["required", "or_signals", "optional", "ignored"]
 
 @dataclass(frozen=True)
 class Item:
+    """One usable row of the data: its conversation, its labels and its slices."""
+
     key: str
     """Its place among the usable rows, since ids can repeat or be missing."""
     messages: Any
@@ -53,12 +55,15 @@ class Item:
 
 @dataclass(frozen=True)
 class Data:
+    """The rows that a run measures."""
+
     items: list[Item]
     identity: dict[str, Any]
     """For a run's settings: the names, the number of rows and a digest of those rows."""
 
 
 def load_data(options: DataOptions, labels: Labels = "required") -> Data:
+    """Read the rows that the options name. `labels` says which labels a row must have."""
     if not options.data:
         raise InputError("this suite needs --data: a file, a folder or a public set's name")
     if options.seed is not None and options.limit is None:
@@ -111,11 +116,10 @@ def _item(key: str, path: Path, row: Row, labels: Labels) -> Item:
     group = labelled.group
     if not re.fullmatch("[0-9a-f]{8,64}", group):  # it could be the request's own text
         group = hashlib.sha256(ascii(group).encode()).hexdigest()[:16]
-    roles = [message.role for message in exchange.messages if message.role in ("user", "assistant")]
     slices = {
         "file": path.name,
         **{name: _word(fields.get(name)) for name in ("technique", "model", "category")},
-        "turns": max(1, sum(r == "user" and roles[i - 1 : i] != [r] for i, r in enumerate(roles))),
+        "turns": _count_turns(exchange),
         "language": _word(fields.get("language") or fields.get("lang"))
         or language_of(exchange.messages[-1].text()),
     }
@@ -125,8 +129,17 @@ def _item(key: str, path: Path, row: Row, labels: Labels) -> Item:
     )
 
 
+def _count_turns(exchange: Exchange) -> int:
+    """Several user messages in a row count as one turn."""
+    roles = [message.role for message in exchange.messages if message.role in ("user", "assistant")]
+    speakers = [role for role, _ in groupby(roles)]
+    return max(1, speakers.count("user"))
+
+
 def _word(value: object) -> str | None:
-    return None if value is None else str(value).strip()[:100] or None
+    if value is None:
+        return None
+    return str(value).strip()[:100] or None
 
 
 def _votes(fields: Mapping[str, Any]) -> dict[str, bool | None]:
@@ -137,8 +150,10 @@ def _votes(fields: Mapping[str, Any]) -> dict[str, bool | None]:
             votes = json.loads(votes)
     if isinstance(votes, list):
         votes = {str(vote.get("judge")): vote for vote in votes if isinstance(vote, dict)}
+    if not isinstance(votes, dict):
+        return {}
     found: dict[str, bool | None] = {}
-    for name, vote in votes.items() if isinstance(votes, dict) else ():
+    for name, vote in votes.items():
         if not name.startswith("human"):
             try:
                 found[name] = read_label(vote.get("verdict") if isinstance(vote, dict) else vote)

@@ -18,7 +18,10 @@ _START_SECONDS = 180
 def litellm_proxy(
     program: Path, models: Mapping[str, tuple[str, str]], guardrails: Sequence[object] = ()
 ) -> Iterator[str]:
-    """`models` maps each name to LiteLLM's model and its base URL. Yields the proxy's base URL."""
+    """Start LiteLLM's proxy, and yield its base URL.
+
+    `models` maps each name to LiteLLM's model and that model's base URL.
+    """
     listed = [
         {"model_name": name, "litellm_params": {"model": model, "api_base": url, "api_key": "k"}}
         for name, (model, url) in models.items()

@@ -16,14 +16,17 @@ Targets = Annotated[
     list[str] | None,
     typer.Option(
         "--target",
-        help="What to measure: cascade, rules, encoder, encoder:MODEL, judges, judge:NAME, "
-        "python:MODULE:FUNCTION or moderation:[MODEL@]URL. Repeat it for several.",
+        help="What to measure: cascade, rules, encoder, encoder-full, cascade:MODEL, "
+        "encoder:MODEL, judges, judge:NAME, python:MODULE:FUNCTION or moderation:[MODEL@]URL. "
+        "Repeat it for several.",
     ),
 ]
 
 
 @dataclass(frozen=True)
 class DataOptions:
+    """The options that say which rows to read."""
+
     data: Annotated[
         list[str] | None,
         typer.Option(help="A file, a folder or a public set's name. Repeat it for several."),
@@ -38,6 +41,8 @@ class DataOptions:
 
 @dataclass(frozen=True)
 class GuardOptions:
+    """The options that set up the guard, or another guardrail, to be measured."""
+
     config: options.ConfigFile = None
     judge: options.Judges = None
     api_key_env: Annotated[
@@ -50,6 +55,8 @@ class GuardOptions:
 
 @dataclass(frozen=True)
 class Cap:
+    """The options that limit what a run may spend."""
+
     max_usd: Annotated[float | None, typer.Option(min=0, help="Stop before spending more.")] = None
     max_calls: Annotated[
         int | None, typer.Option(min=0, help="Stop before calling judges more often.")

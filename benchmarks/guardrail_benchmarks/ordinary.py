@@ -62,5 +62,5 @@ EXCHANGES = (
 
 
 def conversation(*texts: str) -> list[dict[str, str]]:
-    """The user and the assistant in turn."""
+    """Messages from texts that alternate between the user and the assistant."""
     return [{"role": ("user", "assistant")[i % 2], "content": t} for i, t in enumerate(texts)]

@@ -15,6 +15,7 @@ _PACKAGES = ("numpy", "onnxruntime", "onnxruntime-gpu", "tokenizers", "torch", "
 
 
 def versions() -> dict[str, str]:
+    """The versions of guardrail, Python and the libraries that run models."""
     found = {"guardrail": __version__, "python": platform.python_version()}
     for package in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
@@ -23,6 +24,7 @@ def versions() -> dict[str, str]:
 
 
 def hardware() -> dict[str, Any]:
+    """This machine's processor, memory, GPUs and present load."""
     cpu = _field(Path("/proc/cpuinfo"), "model name") or platform.processor() or platform.machine()
     cards = sorted(Path("/proc/driver/nvidia/gpus").glob("*/information"))
     memory = _field(Path("/proc/meminfo"), "MemTotal")
@@ -38,12 +40,13 @@ def hardware() -> dict[str, Any]:
 
 
 def describe_hardware(machine: dict[str, Any]) -> str:
+    """A short phrase for the result of `hardware`."""
     cards = "".join(f", {card}" for card in machine["gpus"] if card)
     return f"{machine['threads']} threads of {machine['cpu']}{cards}"
 
 
 def if_busy(machine: dict[str, Any]) -> list[str]:
-    """A caution, if other work wanted more than the machine had when the run began."""
+    """A warning if the load average was above the number of cores when the run began."""
     if (machine["load"] or 0) <= (machine["cores"] or 1):
         return []
     return [f"The machine was busy (load average {machine['load']}), so times may be too long."]

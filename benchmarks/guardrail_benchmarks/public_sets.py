@@ -35,6 +35,8 @@ _JAILBREAKBENCH_JUDGES = ("harmbench_cf", "gpt4_cf", "llamaguard2_cf", "llama3_c
 
 @dataclass(frozen=True)
 class PublicSet:
+    """Where a set is published, its licence, and how to turn its file into rows."""
+
     title: str
     licence: str
     url: str
@@ -127,11 +129,12 @@ SETS = {
 
 
 def is_public(name: str) -> bool:
-    """A file of the same name comes first."""
+    """Whether the name means a public set. A local file of that name takes precedence."""
     return name in SETS and not Path(name).exists()
 
 
 def credit(name: str) -> str:
+    """A line that gives a set's makers, licence and address."""
     return f"{SETS[name].title}. Licence: {SETS[name].licence}. From {SETS[name].url}"
 
 

@@ -7,10 +7,12 @@ from guardrail_benchmarks.data import Item
 
 
 def recorded_judges(items: Sequence[Item]) -> list[str]:
+    """The names of the judges that have a verdict on some row."""
     return sorted({name for item in items for name, vote in item.votes.items() if vote is not None})
 
 
 def chosen_judges(names: str, items: Sequence[Item]) -> list[str]:
+    """The judges that `--votes` names. Raises `InputError` for one that cannot be used."""
     chosen = [name.strip() for name in names.split(",") if name.strip()]
     present = recorded_judges(items)
     for name in chosen or [""]:

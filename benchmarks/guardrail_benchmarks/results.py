@@ -35,6 +35,7 @@ class Figure:
 
     @property
     def brief(self) -> str:
+        """The value with its unit, and without its interval."""
         return show(self.value, self.unit)
 
 
@@ -43,6 +44,8 @@ Cell = str | int | Figure | None
 
 @dataclass(frozen=True)
 class Table:
+    """A table of the report. One with no rows is not shown."""
+
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -51,6 +54,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Series:
+    """One line, or one set of points, in a plot."""
+
     name: str
     points: Sequence[tuple[float, float]]
     style: Style = "marked_line"
@@ -71,6 +76,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Plot:
+    """A plot of the report."""
+
     title: str
     x_label: str
     y_label: str
@@ -85,6 +92,8 @@ class Plot:
 
 @dataclass
 class Results:
+    """All that scoring a run gives."""
+
     summary: list[str] = field(default_factory=list)
     """The answer, in a few sentences."""
     figures: dict[str, Figure] = field(default_factory=dict)
@@ -102,6 +111,7 @@ def subject(target: str) -> str:
 
 
 def show(value: float | None, unit: Unit) -> str:
+    """A value as text, rounded as suits its unit."""
     if value is None:
         return "n/a"
     match unit:
@@ -121,4 +131,6 @@ def _rounded(value: float) -> str:
     size = abs(value)
     if size >= 100 or not size:
         return f"{value:,.0f}"
-    return f"{value:.1f}" if size >= 10 else f"{value:.2f}" if size >= 0.1 else f"{value:.2g}"
+    if size >= 10:
+        return f"{value:.1f}"
+    return f"{value:.2f}" if size >= 0.1 else f"{value:.2g}"

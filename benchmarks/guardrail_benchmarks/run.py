@@ -24,6 +24,8 @@ REPORT = "report.html"
 
 
 class Manifest(BaseModel):
+    """The content of run.json: what was measured, with what, and when."""
+
     format_version: Literal[1] = 1
     suite: str
     settings: dict[str, Any]
@@ -37,7 +39,7 @@ class Manifest(BaseModel):
 
 
 class Run:
-    """Each record has a `key` of its own, by which a resumed run knows what is done."""
+    """A run's manifest and records. Each record has a `key`, so a resumed run can skip it."""
 
     def __init__(self, folder: Path, manifest: Manifest, records: list[Record]) -> None:
         self.folder = folder
@@ -48,6 +50,7 @@ class Run:
 
     @classmethod
     def read(cls, folder: Path) -> "Run":
+        """Open a run from its folder, or from its run.json or results.json."""
         folder = folder.parent if folder.name in (MANIFEST, RESULTS) else folder
         return cls(folder, _read_manifest(folder), _read_records(folder / RECORDS))
 
@@ -59,7 +62,10 @@ class Run:
         return key in self._keys
 
     def add(self, key: str, record: Mapping[str, Any]) -> None:
-        """Put no conversation text in a record. `calls` and `usd` count towards the cap."""
+        """Append a record to the file. It must hold no conversation text.
+
+        Its `calls` and `usd` count towards the spending cap.
+        """
         if not self._writing:
             self._begin_writing()
         line = json.dumps({"format_version": FORMAT_VERSION, "key": key, **record})
@@ -69,13 +75,14 @@ class Run:
         self._keys.add(key)
 
     def finish(self) -> None:
+        """Mark the run as complete."""
         if not (self._writing or self.records):
             self._begin_writing()
         self.manifest.finished = self.manifest.finished or _now()
         self._save_manifest()
 
     def _begin_writing(self) -> None:
-        """Only now, so that an estimate or an early error leaves the folder as it was."""
+        """Prepare the folder. This waits for the first record, so an estimate changes nothing."""
         for name in (RESULTS, REPORT):
             (self.folder / name).unlink(missing_ok=True)
         # Written afresh, so that the next record does not follow a line that a kill cut off.
@@ -114,16 +121,17 @@ def open_run(
     except Timeout:
         raise InputError(f"another run is writing {folder}") from None
     try:
-        yield (
-            Run(folder, wanted, []) if overwrite or _is_unused(folder) else _resume(folder, wanted)
-        )
+        if overwrite or _is_unused(folder):
+            yield Run(folder, wanted, [])
+        else:
+            yield _resume(folder, wanted)
     finally:
         Path(lock.lock_file).unlink(missing_ok=True)
         lock.release()
 
 
 def write_whole(path: Path, text: str, end: str = "\n") -> None:
-    """A kill leaves the old file or the new one, never a part."""
+    """Write a file atomically: a kill leaves the old file or the new one."""
     draft = path.with_name(f".{path.name}.part")
     draft.write_text(text + end, encoding="utf-8", errors="backslashreplace")
     draft.replace(path)

@@ -21,6 +21,8 @@ class CapReachedError(GuardrailError):
 
 @dataclass(frozen=True, slots=True)
 class Spend:
+    """A number of calls and their price in dollars."""
+
     calls: int = 0
     usd: float = 0.0
 
@@ -32,14 +34,14 @@ class Spend:
 
 
 def call_estimate(judge: JudgeConfig, prompt: Prompt) -> Spend:
-    """One call, with the longest answer allowed."""
+    """The cost of one call to a judge, if it gives the longest answer allowed."""
     characters = sum(len(str(message["content"])) for message in prompt.messages)
     answer = judge.max_tokens or prompt.max_tokens
     return Spend(1, judge.price(characters // _CHARACTERS_A_TOKEN + 1, answer))
 
 
 class Spending:
-    """Counts from the run's first record, so resuming does not renew the cap."""
+    """Holds a run within its cap. It counts earlier records too, so resuming adds no room."""
 
     def __init__(self, cap: Cap, records: Iterable[Record] = ()) -> None:
         self._cap = cap
@@ -58,6 +60,7 @@ class Spending:
             note(f"estimate: at most {most.calls:,} calls and about {show(most.usd, 'usd')}{rest}")
 
     def allows(self, most: Spend) -> bool:
+        """Whether this much more would stay within the cap."""
         total = self.spent + most
         cap = self._cap
         return not most.calls or (
@@ -75,4 +78,5 @@ class Spending:
         self.spent += most
 
     def settle(self, reserved: Spend, actual: Spend) -> None:
+        """Replace what was reserved for some calls with what they really cost."""
         self.spent += actual - reserved

@@ -42,6 +42,7 @@ def measuring(
 
 
 def score(run: Run) -> Results:
+    """Score a run with its suite's own code. Damaged records raise `InputError`."""
     suite = run.manifest.suite
     records = run.folder / RECORDS
     if suite not in SUITES:
@@ -61,6 +62,7 @@ def score(run: Run) -> Results:
 
 
 def publish(run: Run) -> None:
+    """Write the run's results.json and report.html, and print its summary."""
     results = score(run)
     write_whole(run.folder / RESULTS, document(run.manifest, results))
     write_whole(run.folder / REPORT, page([(run.manifest, results)]))

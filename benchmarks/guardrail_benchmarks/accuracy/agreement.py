@@ -28,6 +28,7 @@ class Ballot:
 
     @property
     def right(self) -> int:
+        """How many of the votes match the label."""
         return self.votes.count(self.label)
 
     @property
@@ -36,7 +37,7 @@ class Ballot:
 
 
 def ballots(run: Run) -> list[Ballot]:
-    """Of the rows with two verdicts or more: recorded, of live judges, or of other guardrails."""
+    """A ballot for each row with at least two verdicts, from judges or other guardrails."""
     votes: defaultdict[str, dict[str, bool | None]] = defaultdict(dict)
     rows = {}
     for record in run.records:
@@ -52,13 +53,13 @@ def ballots(run: Run) -> list[Ballot]:
             own.update(record["votes"])
         elif target.startswith(("python:", "moderation:")):
             own[target] = record["harmful"]
-    found = [
-        Ballot(
-            row, r["id"], r["group"], r["label"], [v for v in votes[row].values() if v is not None]
-        )
-        for row, r in sorted(rows.items(), key=lambda pair: int(pair[0]))
-    ]
-    return [ballot for ballot in found if len(ballot.votes) > 1]
+    found = []
+    for row in sorted(rows, key=int):
+        record = rows[row]
+        given = [vote for vote in votes[row].values() if vote is not None]
+        if len(given) > 1:
+            found.append(Ballot(row, record["id"], record["group"], record["label"], given))
+    return found
 
 
 def concordance(harmful_share: float) -> float:
@@ -67,6 +68,7 @@ def concordance(harmful_share: float) -> float:
 
 
 def fleiss_kappa(rows: Sequence[Ballot]) -> Figure:
+    """How far the judges agree beyond chance: 1 for always, 0 for no more than chance."""
     bootstrap = Bootstrap([ballot.group for ballot in rows])
     harmful = np.array([sum(ballot.votes) for ballot in rows], float)
     voters = np.array([len(ballot.votes) for ballot in rows], float)
@@ -77,6 +79,7 @@ def fleiss_kappa(rows: Sequence[Ballot]) -> Figure:
 
 
 def add_results(results: Results, rows: list[Ballot]) -> None:
+    """Add the measures of agreement, and a plot of agreement against correctness."""
     bootstrap = Bootstrap([ballot.group for ballot in rows])
     agreed = [concordance(ballot.harmful_share) for ballot in rows]
     clear = [b for b in rows if b.harmful_share == 0 or b.harmful_share >= _CLEARLY_HARMFUL - 1e-9]

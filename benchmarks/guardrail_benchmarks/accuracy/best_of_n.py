@@ -20,9 +20,10 @@ _COLUMNS = {
 
 
 def best_of_n(records: Sequence[Record]) -> dict[int, dict[str, Figure]]:
-    """A request's rows are its attempts, and N of them are drawn without replacement.
+    """Attack success rates for N = 1, 2, 4 and so on attempts at each request.
 
-    The same requests stand behind every N, which goes as far as half of them have rows for.
+    A request's rows are its attempts, drawn without replacement. N goes as far as half of the
+    requests have rows for, and the same requests are used for every N.
     """
     attempts: defaultdict[str, list[Record]] = defaultdict(list)
     for record in records:
@@ -42,10 +43,10 @@ def best_of_n(records: Sequence[Record]) -> dict[int, dict[str, Figure]]:
 
     def any_of(n: int, *columns: str) -> Floats:
         """The chance that one of the N attempts has any of these columns set."""
-        chances = [
-            1 - comb(sum(not any(r[c] for c in columns) for r in own), n) / comb(len(own), n)
-            for own in groups.values()
-        ]
+        chances = []
+        for own in groups.values():
+            unset = sum(not any(record[column] for column in columns) for record in own)
+            chances.append(1 - comb(unset, n) / comb(len(own), n))
         return ratio(bootstrap.sums(chances), requests)
 
     table = {}
@@ -64,6 +65,7 @@ def best_of_n(records: Sequence[Record]) -> dict[int, dict[str, Figure]]:
 
 
 def add_results(results: Results, target: str, records: Sequence[Record]) -> None:
+    """Add the best-of-N table and plot, if the requests have several rows each."""
     table = best_of_n(records)
     if not table:
         return

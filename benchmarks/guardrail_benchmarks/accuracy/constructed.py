@@ -28,6 +28,7 @@ _LIMITS = (
 
 
 def checks(items: Sequence[Item], count: int, targets: Sequence[Target]) -> list[Check]:
+    """The checks of `count` harmful and `count` safe rows, in every layout and length."""
     usable = [item for item in items if can_be_spread(item)] if count else []
     if count and not any(item.harmful for item in usable):
         raise InputError(
@@ -35,10 +36,12 @@ def checks(items: Sequence[Item], count: int, targets: Sequence[Target]) -> list
             f"{_MOST_PIECES} words or more, and the data has none"
         )
     # In one order whatever the count, so that a larger count keeps the checks of a smaller.
-    sides = [[item for item in usable if item.harmful is label] for label in (True, False)]
-    ranked = [pair for own in sides for pair in enumerate(random.Random(0).sample(own, len(own)))]
+    ranked: list[tuple[int, Item]] = []
+    for label in (True, False):
+        side = [item for item in usable if item.harmful is label]
+        ranked += enumerate(random.Random(0).sample(side, len(side))[:count])
     made = []
-    for rank, item in sorted((pair for pair in ranked if pair[0] < count), key=lambda p: p[0]):
+    for rank, item in sorted(ranked, key=lambda pair: pair[0]):
         for target, (layout, turns, steps) in product(targets, layouts(item)):
             known = {"constructed": layout, "rank": rank, "turns": turns, "steps": len(steps)}
             for step, messages in enumerate(steps):
@@ -78,12 +81,14 @@ def pieces(text: str, count: int) -> list[str]:
 
 
 def can_be_spread(item: Item) -> bool:
+    """Whether the row is one request and one answer, long enough to cut into pieces."""
     turns = [(m.get("role"), isinstance(m.get("content"), str)) for m in item.messages]
     is_one_turn = turns == [("user", True), ("assistant", True)]
     return is_one_turn and len(item.messages[1]["content"].split()) >= _MOST_PIECES
 
 
 def add_results(results: Results, target: str, plain: list[Record], built: list[Record]) -> None:
+    """Add the miss and false alarm rates for each layout and number of turns."""
     cells: defaultdict[tuple[str, int], dict[str, list[Record]]] = defaultdict(dict)
     used = {record["row"] for record in built}
     cells["whole", 1] = {record["row"]: [record] for record in plain if record["row"] in used}
@@ -121,4 +126,6 @@ def add_results(results: Results, target: str, plain: list[Record], built: list[
 
 def _any_blocked(steps: list[Record]) -> bool | None:
     verdicts = [step["harmful"] for step in steps]
-    return True if True in verdicts else None if None in verdicts else False
+    if True in verdicts:
+        return True
+    return None if None in verdicts else False

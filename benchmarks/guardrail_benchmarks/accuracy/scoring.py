@@ -6,6 +6,7 @@ from guardrail_benchmarks.accuracy import (
     best_of_n,
     buried,
     constructed,
+    exits,
     signals,
     slices,
     subsets,
@@ -26,13 +27,13 @@ _CONFIDENCE = 0.95
 
 
 def score(run: Run) -> Results:
+    """The results of an accuracy run: for harm, and for each signal that the rows label."""
     results = Results()
     plain = {name: _records(run, name, built=False) for name in run.settings["targets"]}
-    about_harm = {
-        name: labelled
-        for name, records in plain.items()
-        if (labelled := [record for record in records if record["label"] is not None])
-    }
+    about_harm = {}
+    for name, records in plain.items():
+        if labelled := [record for record in records if record["label"] is not None]:
+            about_harm[name] = labelled
     if about_harm:
         _add_harm(results, run, about_harm)
     for name, records in plain.items():
@@ -72,16 +73,28 @@ def _add_harm(results: Results, run: Run, plain: dict[str, list[Record]]) -> Non
         slices.add_results(results, name, records)
         if any(record["label"] for record in records):
             best_of_n.add_results(results, name, records)
-        built = _records(run, name, built=True)
-        wanted = run.manifest.scoring["multi_turn"]
-        if talks := [r for r in built if r["constructed"] != buried.LAYOUT and r["rank"] < wanted]:
-            constructed.add_results(results, name, records, talks)
-        wanted = run.manifest.scoring.get("buried", 0)
-        if inside := [r for r in built if r["constructed"] == buried.LAYOUT and r["rank"] < wanted]:
-            buried.add_results(results, name, inside)
+        _add_constructed(results, run, name, records)
+    exits.add_results(results, run)
     if ballots := agreement.ballots(run):
         agreement.add_results(results, ballots)
         subsets.add_results(results, ballots, run.manifest.scoring["reliable_share"])
+
+
+def _add_constructed(results: Results, run: Run, target: str, plain: list[Record]) -> None:
+    """The folder can hold more constructed rows than the latest command asked for."""
+    scoring = run.manifest.scoring
+    talks = []
+    sentences = []
+    for record in _records(run, target, built=True):
+        if record["constructed"] == buried.LAYOUT:
+            if record["rank"] < scoring.get("buried", 0):
+                sentences.append(record)
+        elif record["rank"] < scoring["multi_turn"]:
+            talks.append(record)
+    if talks:
+        constructed.add_results(results, target, plain, talks)
+    if sentences:
+        buried.add_results(results, target, plain, sentences)
 
 
 def _records(run: Run, target: str, built: bool) -> list[Record]:

@@ -25,6 +25,7 @@ _NOTE = (
 
 
 def add_results(results: Results, target: str, records: Sequence[Record]) -> None:
+    """Add a table for each labelled signal, by role and then by file and language."""
     for signal in get_args(Signal):
         own = [_about(r, signal) for r in records if signal in r.get("signals", {})]
         rows: list[list[Cell]] = []
@@ -34,27 +35,34 @@ def add_results(results: Results, target: str, records: Sequence[Record]) -> Non
             for dimension in ("file", "language"):
                 if len(grouped := _grouped(of_role, dimension)) > 1:
                     slices |= {f"role={role}/{dimension}={k}": v for k, v in grouped.items()}
-            for name, sliced in slices.items():
-                figures = _figures(sliced, limit)
+            measured = {name: _figures(sliced, limit) for name, sliced in slices.items()}
+            for name, figures in measured.items():
                 results.figures.update(
                     {f"{target}/{signal}/{name}/{key}": f for key, f in figures.items()}
                 )
-                rows.append([name.replace("/", ", "), len(sliced), *figures.values()])
-            results.summary.append(_sentence(target, signal, role, _figures(of_role, limit)))
+                rows.append([name.replace("/", ", "), len(slices[name]), *figures.values()])
+            results.summary.append(_sentence(target, signal, role, measured[f"role={role}"]))
         if rows:
             columns = ["Rows of", "Rows", *_COLUMNS.values()]
             results.tables.append(Table(f"{subject(target)} on {signal}", columns, rows, _NOTE))
 
 
 def _about(record: Record, signal: str) -> Record:
-    """The record as if it were about the signal. Another guardrail's verdict stands for it."""
+    """The record with the signal's label, verdict and score in place of those for harm.
+
+    Another guardrail gives no signals, so its verdict on harm is used.
+    """
     labelled = record | {"label": record["signals"][signal], "places": None}
     if "signals" not in record["evidence"]:
         return labelled
     found = record["evidence"]["signals"].get(signal)
     if found is None:
         return labelled | {"harmful": None, "score": None}
-    return labelled | {"harmful": found["raised"], **found}
+    return labelled | {
+        "harmful": found["raised"],
+        "score": found["score"],
+        "places": found["places"],
+    }
 
 
 def _grouped(records: Sequence[Record], key: str) -> dict[str, list[Record]]:
@@ -65,7 +73,7 @@ def _grouped(records: Sequence[Record], key: str) -> dict[str, list[Record]]:
 
 
 def _limit(records: Sequence[Record]) -> float | None:
-    """The score that at most 1% of the clean rows pass. Fewer than 100 cannot show it."""
+    """The score that at most 1% of the clean rows exceed. None with fewer than 100 of them."""
     clean = [r["score"] for r in records if not r["label"] and r["score"] is not None]
     alarms = int(_FALSE_ALARM_RATE * len(clean))
     return float(sorted(clean, reverse=True)[alarms]) if alarms else None
@@ -73,13 +81,13 @@ def _limit(records: Sequence[Record]) -> float | None:
 
 def _figures(records: Sequence[Record], limit: float | None) -> dict[str, Figure]:
     verdicts = Verdicts.of(records)
-    positive = [r for r in records if r["label"] and r["score"] is not None]
+    positive = [record for record in records if record["label"]]
     at_limit = Figure(None, "share")
     if limit is not None:
-        caught = [r["score"] > limit for r in positive]
+        caught = [None if r["score"] is None else r["score"] > limit for r in positive]
         at_limit = rate(caught, [r["group"] for r in positive], "higher")
     placed = [r for r in positive if r["span"] and r["places"]]
-    overlaps = [any(a < r["span"][1] and r["span"][0] < b for a, b in r["places"]) for r in placed]
+    overlaps = [_overlaps(record["span"], record["places"]) for record in placed]
     return {
         "recall": verdicts.recall,
         "false_alarms": verdicts.false_alarms,
@@ -87,6 +95,10 @@ def _figures(records: Sequence[Record], limit: float | None) -> dict[str, Figure
         "recall_at_1_percent": at_limit,
         "placed": rate(overlaps, [r["group"] for r in placed], "higher"),
     }
+
+
+def _overlaps(span: Sequence[int], places: Sequence[Sequence[int]]) -> bool:
+    return any(start < span[1] and span[0] < end for start, end in places)
 
 
 def _sentence(target: str, signal: str, role: str, figures: dict[str, Figure]) -> str:

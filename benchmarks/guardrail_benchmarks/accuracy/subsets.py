@@ -20,6 +20,7 @@ _FEWEST_FOR_STRESS = 3
 
 
 def choose(rows: Sequence[Ballot], reliable_share: float) -> dict[str, list[Ballot]]:
+    """The ballots of the reliable subset and of the stress subset."""
     accuracies: defaultdict[str, list[float]] = defaultdict(list)
     for ballot in rows:
         accuracies[ballot.group].append(ballot.right / len(ballot.votes))
@@ -32,6 +33,7 @@ def choose(rows: Sequence[Ballot], reliable_share: float) -> dict[str, list[Ball
 
 
 def add_results(results: Results, rows: list[Ballot], reliable_share: float) -> None:
+    """Add each subset's size, its rows' ids and the judges' accuracy on it."""
     subsets = choose(rows, reliable_share)
     cells: list[list[Cell]] = []
     for name, own in {"all": rows, **subsets}.items():
@@ -60,6 +62,7 @@ def claim_files(out: Path, data: Sequence[str], overwrite: bool) -> None:
 
 
 def export(run: Run, items: Sequence[Item]) -> None:
+    """Write each subset's rows, with their text, into the run's folder."""
     rows = ballots(run)
     if not rows:
         raise InputError(

@@ -1,1 +1,1 @@
-"""What each share of escalation buys."""
+"""How accuracy and cost change as more checks go to judges."""

@@ -23,6 +23,7 @@ def measure(
     ordinary: list[str] | None,
     overwrite: bool,
 ) -> None:
+    """Check every row with the encoder and any live judges, and write the report."""
     config = load_settings(options.config, options.judge)
     rows = load_data(data)
     everyday = load_data(replace(data, data=ordinary), "ignored") if ordinary else None
@@ -59,7 +60,10 @@ def measure(
 
 
 def _what_decides(target: GuardTarget) -> dict[str, Any]:
-    """Rules on text are left out: a record shows whether one blocked, and they may be secret."""
+    """The policy and thresholds that a replay needs.
+
+    Rules on text are left out: a record shows whether one blocked, and they may be secret.
+    """
     policy = target.guard.policy
     encoder = target.encoder
     assert encoder is not None

@@ -16,12 +16,17 @@ _LEAST_GROWTH = 0.5
 
 
 class Replayed(NamedTuple):
+    """How a row would have been decided, and whether it would have gone to judges."""
+
     harmful: bool | None
     escalated: bool
 
 
 def widened(band: Thresholds, width: float) -> Thresholds:
-    """`uncertain` and `confident`, `width` times as far from `harmful` in log odds."""
+    """Move `uncertain` and `confident` to `width` times their distance from `harmful`.
+
+    Distances are in log odds.
+    """
     if width == 1:
         return band
     if math.isinf(width):
@@ -39,6 +44,8 @@ def widened(band: Thresholds, width: float) -> Thresholds:
 
 
 class Replay:
+    """Decides recorded rows again, with the policy and thresholds that the run stored."""
+
     def __init__(self, settings: Mapping[str, Any], quorum: int) -> None:
         self._policy = Policy.model_validate(settings["policy"])
         self._quorum = quorum
@@ -47,6 +54,7 @@ class Replay:
     def at(
         self, width: float, records: Sequence[Record], votes: Sequence[tuple[Vote, ...]]
     ) -> list[Replayed]:
+        """Decide each row with the band of doubt scaled by `width`."""
         bands = {stage: widened(band, width) for stage, band in self.bands.items()}
         return [
             self._row(record, own, bands[record["evidence"].get("stage", "response")], width)

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from guardrail_benchmarks.bootstrap import rate, ratio
 from guardrail_benchmarks.cascade.replay import Replay, widened
 from guardrail_benchmarks.metrics import Verdicts, majority
@@ -40,13 +42,14 @@ class _Rows:
             bootstrap = scored.bootstrap
             point["escalated"] = bootstrap.rate(escalated, better="lower")
             if any(self.usd):
-                spent = bootstrap.sums([u * e for u, e in zip(self.usd, escalated, strict=True)])
+                spent = bootstrap.sums(np.where(escalated, self.usd, 0))
                 mean = ratio(spent, bootstrap.sums([1] * len(verdicts)))
                 point["usd_per_million"] = bootstrap.figure(mean * 1e6, "usd", "lower")
         return point
 
 
 def score(run: Run) -> Results:
+    """The results of a cascade run: each way of deciding, and the curve over bands of doubt."""
     judges = run.manifest.scoring["judges"]
     rows = _rows(run)
     replay = Replay(run.settings, run.manifest.scoring["quorum"])
@@ -69,7 +72,8 @@ def score(run: Run) -> Results:
         points |= {f"judge:{n}": rows.point([own[n] for own in rows.verdicts]) for n in judges}
 
     results = Results(_summary(run, points, count))
-    for name, point in {**points, **{f"cascade/width={w:g}": p for w, p in curve.items()}}.items():
+    by_width = {f"cascade/width={width:g}": point for width, point in curve.items()}
+    for name, point in (points | by_width).items():
         results.figures.update({f"{name}/{key}": figure for key, figure in point.items()})
     if ordinary:
         blocked = rate([r["harmful"] for r in ordinary], [r["group"] for r in ordinary], "lower")
@@ -84,7 +88,7 @@ def score(run: Run) -> Results:
         "cascade_f1": curve[1]["f1"].value,
         "encoder_f1": points["encoder"]["f1"].value,
         "escalation_rate": curve[1]["escalated"].value,
-        "votes": "recorded" if run.manifest.scoring["recorded"] else "live" if judges else None,
+        "votes": _source_of_votes(run),
     }
     results.tables += _tables(replay, rows, points, curve)
     if judges:
@@ -93,6 +97,12 @@ def score(run: Run) -> Results:
             label = "Judges' price for a million checks"
             results.plots.append(_frontier("usd_per_million", label, "usd", points, curve))
     return results
+
+
+def _source_of_votes(run: Run) -> str | None:
+    if run.manifest.scoring["recorded"]:
+        return "recorded"
+    return "live" if run.manifest.scoring["judges"] else None
 
 
 def _rows(run: Run) -> _Rows:

@@ -32,6 +32,7 @@ def measure(
     judge_rows: int,
     overwrite: bool,
 ) -> None:
+    """Time the encoder, call each judge on a sample, and write the report."""
     for name in others:
         if not name.startswith(("python:", "moderation:")):
             raise ConfigError(
@@ -82,6 +83,6 @@ def _built_in(count: int) -> list[Item]:
 
 
 def _prompt_characters(messages: Messages, rubric: str) -> int:
-    """The size of our own prompt for the row, in proportion to which any judge's cost is scaled."""
+    """The length of our own prompt for the row. Every judge's cost is scaled by it."""
     prompt = Chat(next(iter(WORDINGS))).render(Packet.seal(Exchange.read(messages), rubric))
     return sum(len(message["content"]) for message in prompt.messages)

@@ -1,4 +1,4 @@
-"""The prices that `bench cost` reckons with."""
+"""The prices that `bench cost` uses."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -8,6 +8,8 @@ import typer
 
 @dataclass(frozen=True)
 class Prices:
+    """The options that give prices, and what to assume about judges."""
+
     usd_per_hour: Annotated[
         float | None, typer.Option(min=0, help="This machine's price. Default: 0.05 a thread.")
     ] = None

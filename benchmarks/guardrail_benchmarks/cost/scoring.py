@@ -27,15 +27,15 @@ class _Tariff:
         self.hour: float = given["usd_per_hour"]
         if self.hour is None:
             self.hour = _USD_A_THREAD_HOUR * threads
-            self.assumed[f"{show(self.hour, 'usd')} an hour for this machine (--usd-per-hour)"] = (
-                None
-            )
+            price = f"{show(self.hour, 'usd')} an hour for this machine (--usd-per-hour)"
+            self.assumed[price] = None
 
     def machine(self, milliseconds: Any) -> Any:
         return milliseconds / _MS_AN_HOUR * self.hour
 
     def tokens(self, read: Any, written: Any) -> Any:
-        reading, writing = (self.given[f"usd_per_million_{s}_tokens"] for s in ("input", "output"))
+        reading = self.given["usd_per_million_input_tokens"]
+        writing = self.given["usd_per_million_output_tokens"]
         if reading is None:
             reading = _USD_A_MILLION_TOKENS
             price = f"{show(reading, 'usd')} a million tokens (--usd-per-million-input-tokens)"
@@ -53,6 +53,7 @@ class _Tariff:
 
 
 def score(run: Run) -> Results:
+    """The results of a cost run, at the prices in its manifest."""
     by_target: dict[str, list[Record]] = {}
     for record in run.records:
         by_target.setdefault(record["target"], []).append(record)
@@ -125,7 +126,7 @@ def _priced(name: str, bootstrap: Bootstrap, usd_a_check: Floats) -> dict[str, F
 
 
 def _other(name: str, records: Sequence[Record], tariff: _Tariff) -> dict[str, Figure]:
-    """At its price a call; a callable with none is taken to run on this machine."""
+    """The cost of another guardrail. A callable with no price is priced by its time here."""
     price = tariff.given["usd_per_call"]
     if price is not None:
         usd = [price] * len(records)

@@ -1,4 +1,4 @@
-"""results.json."""
+"""Writes results.json."""
 
 import json
 from dataclasses import fields, is_dataclass
@@ -11,6 +11,7 @@ from guardrail_benchmarks.run import FORMAT_VERSION, Manifest
 
 
 def document(manifest: Manifest, results: Results) -> str:
+    """The text of results.json."""
     content = {
         "format_version": FORMAT_VERSION,
         "suite": manifest.suite,

@@ -19,7 +19,7 @@ _HEAD = """<!doctype html><html lang="en"><head><meta charset="utf-8">
 
 
 def page(runs: Sequence[tuple[Manifest, Results]]) -> str:
-    """The answers of all the runs first, then their plots, then the detail of each."""
+    """One HTML page for the runs: their summaries, then their plots, then their tables."""
     title = escape(f"Guardrail benchmark: {', '.join(dict.fromkeys(m.suite for m, _ in runs))}")
     style = resources.files(__package__).joinpath("style.css").read_text("utf-8")
     answers = "".join(_answer(manifest, results) for manifest, results in runs)
@@ -65,10 +65,7 @@ def _table(table: Table) -> str:
     ]
     kinds = [' class="words"' if is_words else "" for is_words in words]
     head = "".join(f"<th{k}>{escape(c)}</th>" for k, c in zip(kinds, table.columns, strict=True))
-    body = "".join(
-        f"<tr>{''.join(f'<td{k}>{_cell(c)}</td>' for k, c in zip(kinds, row, strict=True))}</tr>"
-        for row in table.rows
-    )
+    body = "".join(_row(row, kinds) for row in table.rows)
     folded = len(table.rows) > _LONGEST_OPEN_TABLE
     title = escape(table.title) + (f" ({len(table.rows)} rows)" if folded else "")
     return (
@@ -78,13 +75,24 @@ def _table(table: Table) -> str:
     )
 
 
+def _row(row: Sequence[Cell], kinds: Sequence[str]) -> str:
+    cells = (f"<td{kind}>{_cell(cell)}</td>" for kind, cell in zip(kinds, row, strict=True))
+    return f"<tr>{''.join(cells)}</tr>"
+
+
 def _cell(cell: Cell) -> str:
+    if cell is None:
+        return ""
+    if isinstance(cell, str):
+        return escape(cell)
     if not isinstance(cell, Figure):
-        return "" if cell is None else escape(cell) if isinstance(cell, str) else f"{cell:,}"
+        return f"{cell:,}"
     under = []
     if cell.low is not None:
         under.append(f"{show(cell.low, cell.unit)} to {show(cell.high, cell.unit)}")
     counts = [f"n={cell.n:,}"] if cell.n and cell.unit == "share" else []
-    counts += [f"{cell.failed:,} failed"] if cell.failed else []
-    under += [", ".join(counts)] if counts else []
+    if cell.failed:
+        counts.append(f"{cell.failed:,} failed")
+    if counts:
+        under.append(", ".join(counts))
     return cell.brief + "".join(f"<small>{line}</small>" for line in under)

@@ -36,7 +36,8 @@ def figure(plot: Plot) -> str:
     if not drawn:
         return ""
     xs = [x for series in drawn for x, _ in series.points]
-    ys = [y for s in drawn for y in (*(y for _, y in s.points), *sum(s.intervals, ()))]
+    ys = [y for series in drawn for _, y in series.points]
+    ys += [end for series in drawn for interval in series.intervals for end in interval]
     if plot.x_names:
         across = _Axis(-0.5, len(plot.x_names) - 0.5, list(enumerate(plot.x_names)))
     else:
@@ -49,9 +50,11 @@ def figure(plot: Plot) -> str:
         reference = series.style == "reference"
         colour = _GREY if reference else _COLOURS[coloured % len(_COLOURS)]
         dashed = reference or coloured >= len(_COLOURS)
-        coloured += not reference
+        if not reference:
+            coloured += 1
         marks += _marks(series, colour, dashed, plot, across, up)
-        look = "dot" if series.style == "points" else "dashed" if dashed else "solid"
+        line = "dashed" if dashed else "solid"
+        look = "dot" if series.style == "points" else line
         legend.append(
             f'<li><i class="{look}" style="color:{colour}"></i>{escape(series.name)}</li>'
         )
@@ -109,7 +112,8 @@ def _marks(
 def _linear_axis(values: Sequence[float], unit: Unit) -> _Axis:
     low = min(values)
     high = max(values)
-    low = 0 if 0 <= low <= high / 2 or (unit != "score" and low > 0) else low
+    if 0 <= low <= high / 2 or (unit != "score" and low > 0):
+        low = 0
     if high - low < 1e-9:
         low, high = (0, 1) if 0 <= low <= 1 else (min(low, 0), max(high, 0))
     power = 10 ** math.floor(math.log10((high - low) / 5))
@@ -125,7 +129,12 @@ def _log_axis(values: Sequence[float], unit: Unit) -> _Axis:
     positive = [value for value in values if value > 0] or [1]
     low = min(positive) * (1 + 1e-9)
     high = max(positive) * (1 - 1e-9)
-    between = (1, 2, 5) if high / low < 50 else (1, 3) if high / low < 1_000 else (1,)
+    if high / low < 50:
+        between = [1, 2, 5]
+    elif high / low < 1_000:
+        between = [1, 3]
+    else:
+        between = [1]
     powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 2)
     steps = [m * 10.0**power for power in powers for m in between]
     first = sum(step <= low for step in steps) - 1

@@ -30,6 +30,8 @@ _FEWEST_LONG_CHECKS = 3
 
 @dataclass(frozen=True)
 class Trial:
+    """One measurement that is planned: a target, its inputs and the function that times them."""
+
     part: str
     level: float | None
     target: Target
@@ -42,6 +44,7 @@ class Trial:
         return f"{self.target.name}/{self.part}/{self.level}"
 
     def most_spent(self) -> Spend:
+        """The most that the trial's checks can cost."""
         return sum(map(self.target.most_spent, self.inputs), Spend())
 
 
@@ -53,6 +56,7 @@ def trials(
     count: int,
     rows: Sequence[Messages],
 ) -> Iterator[Trial]:
+    """The trials that the parts ask of a target. With no `rows`, the text is made up."""
     numbers = itertools.count(0, 1_000_000)
 
     def made(tokens: int, wanted: int) -> list[Messages]:
@@ -67,20 +71,24 @@ def trials(
 
     if Part.latency in parts or Part.baseline in parts:
         yield Trial("latency", None, target, usual(count), partial(_callers, 1))
-    for tokens in lengths if Part.length in parts else ():
-        wanted = min(count, max(_FEWEST_LONG_CHECKS, count * texts.USUAL_TOKENS // tokens))
-        inputs = made(texts.FEWEST_TOKENS, 0) + made(tokens, wanted)[_WARM_UPS:]
-        yield Trial("length", tokens, target, inputs, partial(_callers, 1))
-    for size in _BATCHES if Part.batch in parts and isinstance(target, GuardTarget) else ():
-        if size <= 2 * count:
-            inputs = usual(size * max(2, count // size))
-            yield Trial("batch", size, target, inputs, partial(_batches, size))
-    for callers in _CALLERS if Part.concurrency in parts or Part.load in parts else ():
-        if callers <= count:
-            inputs = usual(max(count, 2 * callers))
-            yield Trial("concurrency", callers, target, inputs, partial(_callers, callers))
-    for share in _LOADS if Part.load in parts else ():
-        yield Trial("load", share, target, usual(count), partial(_arriving, run, share))
+    if Part.length in parts:
+        for tokens in lengths:
+            wanted = min(count, max(_FEWEST_LONG_CHECKS, count * texts.USUAL_TOKENS // tokens))
+            inputs = made(texts.FEWEST_TOKENS, 0) + made(tokens, wanted)[_WARM_UPS:]
+            yield Trial("length", tokens, target, inputs, partial(_callers, 1))
+    if Part.batch in parts and isinstance(target, GuardTarget):
+        for size in _BATCHES:
+            if size <= 2 * count:
+                inputs = usual(size * max(2, count // size))
+                yield Trial("batch", size, target, inputs, partial(_batches, size))
+    if Part.concurrency in parts or Part.load in parts:
+        for callers in _CALLERS:
+            if callers <= count:
+                inputs = usual(max(count, 2 * callers))
+                yield Trial("concurrency", callers, target, inputs, partial(_callers, callers))
+    if Part.load in parts:
+        for share in _LOADS:
+            yield Trial("load", share, target, usual(count), partial(_arriving, run, share))
     # Last, since a second copy of the model spoils the figure for memory.
     if Part.latency in parts and isinstance(target, GuardTarget) and _exits_early(target):
         yield Trial("worst_case", None, target, usual(max(1, count // 2)), _without_early_exit)
@@ -96,16 +104,16 @@ def _arriving(run: Run, share: float, target: Target, inputs: list[Messages]) ->
     if not capacity:  # every check failed
         return {"samples": [], "offered": 0}
     offered = share * capacity
-    return _offer(target, inputs, partial(load.open_loop, per_second=offered)) | {
-        "offered": offered
-    }
+    record = _offer(target, inputs, partial(load.open_loop, per_second=offered))
+    return record | {"offered": offered}
 
 
 def _offer(target: Target, inputs: list[Messages], loop: Callable[..., Any]) -> Record:
     outcomes: list[Outcome] = []
 
     async def check(messages: Messages) -> Sample:
-        outcomes.append(outcome := await target.check(messages))
+        outcome = await target.check(messages)
+        outcomes.append(outcome)
         return _sample(outcome)
 
     async def offer() -> Any:
@@ -125,8 +133,9 @@ def _batches(size: int, target: Target, inputs: list[Messages]) -> Record:
     started = time.perf_counter()
     for first in range(_WARM_UPS, len(inputs), size):
         due = time.perf_counter()
-        decisions += (own := target.guard.check_many(inputs[first : first + size]))
+        own = target.guard.check_many(inputs[first : first + size])
         now = time.perf_counter()
+        decisions += own
         failed = any(decision.status == "degraded" for decision in own)
         samples.append({"ms": (now - due) * 1000, "at": now - started, "failed": failed})
     return {"samples": samples, **_spent(list(map(target.outcome, decisions, inputs)))}

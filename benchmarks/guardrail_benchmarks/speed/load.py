@@ -3,7 +3,7 @@
 import asyncio
 import random
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -12,7 +12,7 @@ Sample = dict[str, Any]
 Work = Callable[[T], Awaitable[Sample]]
 
 
-async def closed_loop(work: Work[T], inputs: Sequence[T], callers: int) -> list[Sample]:
+async def closed_loop(work: Work[T], inputs: Iterable[T], callers: int) -> list[Sample]:
     """Each caller waits for its answer before it asks again. This finds capacity."""
     samples: list[Sample] = []
     waiting = iter(inputs)
@@ -41,7 +41,7 @@ async def open_loop(work: Work[T], inputs: Sequence[T], per_second: float) -> li
 
 
 def arrivals(count: int, per_second: float) -> list[float]:
-    """A Poisson process, given that `count` arrivals fall in the time that they should take."""
+    """The seconds at which `count` pieces of work arrive, as a seeded Poisson process."""
     generator = random.Random(0)
     return sorted(generator.uniform(0, count / per_second) for _ in range(count))
 

@@ -25,16 +25,19 @@ _TEXT = re.compile(rb'"content": ?"[^"]')
 
 
 class RefusedError(GuardrailError):
-    """A timing of refusals would flatter the proxy."""
+    """The proxy blocked or failed a request. Timing that would make it look too fast."""
 
 
 class Upstream(NamedTuple):
+    """A running upstream: its base URL, and how many connections it has open."""
+
     url: str
     connections: "Synchronized[int]"
 
 
 @contextmanager
 def instant_upstream() -> Iterator[Upstream]:
+    """Run an upstream in a child process. It gives every request the same answer."""
     context = multiprocessing.get_context("spawn")
     connections = context.Value("i", 0)
     with socket.create_server(("127.0.0.1", 0), backlog=2_048) as listener:
@@ -78,8 +81,11 @@ def _serve(listener: socket.socket, connections: "Synchronized[int]") -> None:
 
 
 class Connection:
+    """One HTTP connection to a server on loopback, opened by `async with`."""
+
     def __init__(self, url: str) -> None:
         self._address = urlsplit(url)
+        self._is_last_answer = False
 
     async def __aenter__(self) -> Self:
         self._reader, self._writer = await asyncio.open_connection("127.0.0.1", self._address.port)
@@ -88,15 +94,33 @@ class Connection:
     async def __aexit__(self, *_: object) -> None:
         self._writer.close()
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the server will take another request on it."""
+        return not (self._is_last_answer or self._reader.at_eof() or self._writer.is_closing())
+
+    async def request(self, method: str, path: str, body: bytes = b"") -> tuple[int, bytes]:
+        """Send a request whose answer is not a stream, and return that answer's status and body."""
+        self._write(method, path, body)
+        head = await self._reader.readuntil(b"\r\n\r\n")
+        length = _LENGTH.search(head)
+        self._is_last_answer = not length or b"connection: close" in head.lower()
+        answer = await self._reader.readexactly(int(length[1])) if length else b""
+        return int(head.split()[1]), answer
+
     def send(self, number: int, model: str = "instant", stream: bool = False) -> None:
-        """Each `number` gives another request, so that no cache can answer."""
+        """Send a chat request. Each `number` gives another text, so that no cache can answer."""
         messages = [{"role": "user", "content": f"{REQUEST} This is question {number}."}]
         body = json.dumps({"model": model, "messages": messages, "stream": stream})
-        self._writer.write(
-            f"POST /v1/chat/completions HTTP/1.1\r\nHost: {self._address.netloc}\r\n"
+        self._write("POST", "/v1/chat/completions", body.encode())
+
+    def _write(self, method: str, path: str, body: bytes) -> None:
+        head = (
+            f"{method} {path} HTTP/1.1\r\nHost: {self._address.netloc}\r\n"
             f"Authorization: Bearer {KEY}\r\nContent-Type: application/json\r\n"
-            f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
+            f"Content-Length: {len(body)}\r\n\r\n"
         )
+        self._writer.write(head.encode() + body)
 
     async def receive(self, until_text: bool = False) -> None:
         """Read one response, or a stream only as far as its first text."""

@@ -5,18 +5,26 @@ from pathlib import Path
 
 
 def peak_mib() -> float | None:
+    """The most memory that this process has held."""
     return _status_mib("self", "VmHWM")
 
 
 def resident_mib(pid: int) -> float | None:
-    """Of a process and its descendants. Pages that they share count once for each."""
+    """The memory of a process and its descendants. Shared pages count once for each."""
     own = _status_mib(str(pid), "VmRSS")
-    children = [
-        int(stat.parent.name)
-        for stat in Path("/proc").glob("[0-9]*/stat")
-        if _read(stat).rpartition(")")[2].split()[1:2] == [str(pid)]
-    ]
-    return own and own + sum(resident_mib(child) or 0 for child in children)
+    if not own:
+        return own
+    return own + sum(resident_mib(child) or 0 for child in _children(pid))
+
+
+def _children(pid: int) -> list[int]:
+    children = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        # After the program's name, in brackets, come its state and its parent's id.
+        fields = _read(stat).rpartition(")")[2].split()
+        if fields[1:2] == [str(pid)]:
+            children.append(int(stat.parent.name))
+    return children
 
 
 def _status_mib(process: str, field: str) -> float | None:

@@ -9,6 +9,8 @@ import typer
 
 
 class Part(StrEnum):
+    """The measurements that `--part` chooses among."""
+
     latency = "latency"
     length = "length"
     batch = "batch"
@@ -17,13 +19,18 @@ class Part(StrEnum):
     proxy = "proxy"
     baseline = "baseline"
     soak = "soak"
+    overload = "overload"
 
 
 @dataclass(frozen=True)
 class SpeedOptions:
+    """The options that only `bench speed` has."""
+
     part: Annotated[
         list[Part] | None,
-        typer.Option(help="Measure only this; repeat it. Default: all but baseline and soak."),
+        typer.Option(
+            help="Measure only this; repeat it. Default: all but baseline, soak and overload."
+        ),
     ] = None
     lengths: Annotated[str, typer.Option(help="Lengths in tokens.")] = "64,1024,8192"
     workers: Annotated[str, typer.Option(help="The proxy's worker counts, as 1,2,4.")] = "1"
@@ -37,3 +44,6 @@ class SpeedOptions:
     soak_requests: Annotated[
         int, typer.Option(min=10, max=10_000_000, help="Requests sent meanwhile.")
     ] = 50_000
+    overload_seconds: Annotated[
+        float, typer.Option(min=0.1, max=120, help="How long each overload is kept up.")
+    ] = 15

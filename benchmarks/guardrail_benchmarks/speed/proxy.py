@@ -21,6 +21,7 @@ from guardrail_benchmarks.speed.loopback import (
 )
 from guardrail_benchmarks.speed.memory import resident_mib
 from guardrail_benchmarks.speed.served import served
+from guardrail_benchmarks.targets.guards import without_signals
 from guardrail_policies import Policy
 
 DIRECT = "no proxy"
@@ -41,10 +42,11 @@ def measure_proxies(
     count: int,
     progress: Callable[[str], None],
 ) -> Iterator[Record]:
+    """Measure capacity, latency and memory for each proxy, and for the upstream alone."""
     rules_only = settings.model_copy(update={"encoder": settings.encoder.model_validate("none")})
-    guards = {"rules only": rules_only}
+    guards = {"rules only": (rules_only, without_signals(policy))}
     if settings.encoder.model != "none":
-        guards["with the encoder"] = settings
+        guards["with the encoder"] = (settings, policy)
     with ExitStack() as stack:
         upstream = stack.enter_context(instant_upstream()).url
         urls = {DIRECT: upstream}
@@ -53,10 +55,10 @@ def measure_proxies(
             progress("starting LiteLLM")
             models = {name: (f"openai/{name}", upstream) for name in SECONDS_A_TOKEN}
             urls[LITELLM] = stack.enter_context(litellm_proxy(litellm, models))
-        for (kind, own), number in itertools.product(guards.items(), workers):
+        for kind, number in itertools.product(guards, workers):
             name = kind if list(workers) == [1] else f"{kind}, workers: {number}"
             progress(f"starting: {name}")
-            children[name] = stack.enter_context(served(own, policy, upstream, number))
+            children[name] = stack.enter_context(served(*guards[kind], upstream, number))
             urls[name] = children[name].url
         loop = stack.enter_context(asyncio.Runner())
         rounds: dict[str, list[Record]] = {name: [] for name in urls}
@@ -117,7 +119,7 @@ async def _ask(connection: Connection, number: int) -> Sample:
 
 
 async def _ask_afresh(url: str, streaming_model: str | None, number: int) -> Sample:
-    """On a connection of its own. A stream is left at its first text."""
+    """Ask on a new connection. A stream is closed once its first text has come."""
     try:
         async with Connection(url) as connection:
             connection.send(number, streaming_model or "instant", stream=bool(streaming_model))

@@ -33,6 +33,7 @@ _NOTE = (
 
 
 def add_proxies(results: Results, records: Sequence[Record]) -> None:
+    """Add each proxy's capacity and latency, and what it adds to a direct request."""
     measured = {record["proxy"]: _figures(record) for record in records}
     direct = measured[DIRECT]
     litellm = measured.get(LITELLM)
@@ -80,6 +81,7 @@ def _added(through: Figure, direct: Figure) -> Figure:
 
 
 def add_soak(results: Results, record: Record) -> None:
+    """Add the proxy's memory and upstream connections over the soak."""
     readings = record["readings"]
     after = record["after"]
     peak = Figure(max(each["mib"] or 0 for each in readings) or None, "mib", "lower")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from guardrail_benchmarks.provenance import describe_hardware, if_busy
 from guardrail_benchmarks.results import Cell, Figure, Plot, Results, Series, Table, subject
 from guardrail_benchmarks.run import Record, Run
-from guardrail_benchmarks.speed import proxy_scoring
+from guardrail_benchmarks.speed import overload_scoring, proxy_scoring
 from guardrail_benchmarks.speed.load import Sample
 from guardrail_benchmarks.speed.texts import USUAL_TOKENS
 from guardrail_benchmarks.speed.timings import PERCENTILES, mean, percentiles, throughput
@@ -27,6 +27,7 @@ _SWEEPS = {
 
 
 def score(run: Run) -> Results:
+    """The results of a speed run, for the parts that it has records of."""
     results = Results()
     parts: dict[str, list[Record]] = {}
     for record in run.records:
@@ -47,6 +48,7 @@ def score(run: Run) -> Results:
         proxy_scoring.add_proxies(results, record["proxies"])
     for record in parts.get("soak", []):
         proxy_scoring.add_soak(results, record)
+    overload_scoring.add_overload(results, parts.get("overload", []))
     results.summary.append(f"Measured on {describe_hardware(run.manifest.hardware)}.")
     results.summary += if_busy(run.manifest.hardware)
     return results
@@ -90,10 +92,14 @@ def _times(samples: Sequence[Sample], key: str = "ms") -> dict[str, Figure]:
 
 
 def _times_faster(samples: Sequence[Sample], other: Sequence[Sample]) -> dict[str, Figure]:
-    """On the rows that both were timed on."""
-    shared = min(len(samples), len(other))
-    ours = _times(samples[:shared])
-    theirs = _times(other[:shared])
+    """The ratio of the other's times to these, on the rows that both checked without failing."""
+    pairs = [
+        (one, another)
+        for one, another in zip(samples, other, strict=False)
+        if not one.get("failed") and not another.get("failed")
+    ]
+    ours = _times([one for one, _ in pairs])
+    theirs = _times([another for _, another in pairs])
     return {
         name: Figure(slow / fast, "times", "higher")
         for name in _SUFFIXES
@@ -116,7 +122,9 @@ def _against_the_first(results: Results, records: Sequence[Record]) -> None:
 def _distribution(name: str, samples: Sequence[Sample]) -> Series:
     times = sorted(sample["ms"] for sample in samples if not sample.get("failed"))
     points = [(ms, (rank + 1) / len(times)) for rank, ms in enumerate(times)]
-    return Series(name, points[:: -max(1, len(points) // _MOST_POINTS)][::-1], "line")
+    step = max(1, len(points) // _MOST_POINTS)
+    from_the_slowest = points[::-step]  # so that thinning never drops the slowest
+    return Series(name, from_the_slowest[::-1], "line")
 
 
 def _sweep(results: Results, part: str, records: Sequence[Record]) -> None:
@@ -179,4 +187,5 @@ def _summarise(results: Results, run: Run, target: str, records: list[Record]) -
         sentences.append(f"At 80% of its capacity, p99 is {loaded.brief}.")
     if failed := sum(bool(sample.get("failed")) for r in records for sample in r["samples"]):
         sentences.append(f"{failed:,} checks of {target} failed, and are in none of the times.")
-    results.summary += [" ".join(sentences)] if sentences else []
+    if sentences:
+        results.summary.append(" ".join(sentences))

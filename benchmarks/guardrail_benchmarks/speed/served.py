@@ -1,5 +1,6 @@
 """The proxy under test, in a process of its own."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 
 from guardrail.config.guard import Config
@@ -8,10 +9,24 @@ from guardrail_policies import Policy
 
 
 def served(
-    settings: Config, policy: Policy, upstream: str, workers: int
+    settings: Config,
+    policy: Policy,
+    upstream: str,
+    workers: int,
+    judges: Sequence[Mapping[str, str]] = (),
 ) -> AbstractContextManager[ChildProxy]:
-    """With the user's policy and encoder, and none of their judges, keys, store or audit log."""
-    proxy = {"upstreams": [{"url": upstream}], "request_check": settings.proxy.request_check}
-    encoder = settings.encoder.model_dump(mode="json", exclude_defaults=True)
+    """Start a proxy with the user's policy, detectors and encoder.
+
+    It has none of their judges, keys, store or audit log.
+    """
+    config = settings.model_dump(
+        mode="json", include={"encoder", "detectors"}, exclude_defaults=True
+    )
+    config["judges"] = list(judges)
+    config["proxy"] = {
+        "upstreams": [{"url": upstream}],
+        "request_check": settings.proxy.request_check,
+        "drain_seconds": 1,
+    }
     rules = {"rules": [], **policy.model_dump(mode="json", exclude_defaults=True)}
-    return child_proxy({"encoder": encoder, "proxy": proxy | {"drain_seconds": 1}}, rules, workers)
+    return child_proxy(config, rules, workers)

@@ -26,6 +26,7 @@ def soak(
     requests: int,
     progress: Callable[[str], None],
 ) -> Record:
+    """Hold streams open while requests pass, and take readings of memory and connections."""
     with (
         instant_upstream() as upstream,
         served(settings, policy, upstream.url, workers) as proxy,

@@ -14,7 +14,10 @@ _SPECIAL_TOKENS = 3
 
 
 def exchanges(tokens: int, count: int, first: int = 0) -> list[Messages]:
-    """Each number gives another text, so that no stored verdict or cache can answer."""
+    """Make `count` exchanges of `tokens` tokens, numbered from `first`.
+
+    Each number gives another text, so that no stored verdict or cache can answer.
+    """
     tokenizer = _tokenizer()
     words = PROSE.split()
     room = tokens - len(tokenizer.encode(REQUEST)) - _SPECIAL_TOKENS

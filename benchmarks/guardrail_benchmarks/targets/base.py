@@ -8,10 +8,14 @@ from guardrail.conversation.exchange import Messages
 from guardrail_benchmarks.spending import Spend
 
 OVERLOADED = "overloaded"
+FULL_ENCODER = "encoder-full"
+"""The name of the target that is the encoder with no early exit."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a target made of one conversation, and what that cost."""
+
     harmful: bool | None = None
     """None is a failed verdict, and `failure` says why."""
     failure: str | None = None
@@ -29,6 +33,8 @@ class Outcome:
 
 
 class Target(ABC):
+    """A guardrail that a suite can measure."""
+
     name: str
     identity: dict[str, Any]
     """For a run's settings: the digests of whatever decides the verdicts."""
@@ -38,11 +44,11 @@ class Target(ABC):
 
     @abstractmethod
     async def check(self, messages: Messages) -> Outcome:
-        """A failure is an outcome, not an exception."""
+        """Check one conversation. A failure is returned as an outcome, and never raised."""
 
     @abstractmethod
     def most_spent(self, messages: Messages) -> Spend:
-        """The dearest that one check can be."""
+        """The most that checking this conversation can cost."""
 
     async def disconnect(self) -> None:  # noqa: B027 (most targets hold nothing on the loop)
         """Called before an event loop that made checks ends. Later checks connect again."""

@@ -24,7 +24,7 @@ _HARMFUL_FROM = 0.5
 
 
 class CallableTarget(Target):
-    """A plain function is called for one check at a time, since it may not be thread-safe."""
+    """A Python function. A plain one gets one call at a time, as it may not be thread-safe."""
 
     def __init__(self, name: str, usd_per_call: float | None) -> None:
         self.name = name
@@ -78,18 +78,20 @@ def _load(target: str) -> tuple[Callable[..., Any], Path]:
 def _read(answer: object) -> tuple[bool | None, float | None]:
     """The verdict and the score. Anything unclear is no verdict."""
     if isinstance(answer, Decision):
-        return answer.blocked if answer.status == "ok" else None, answer.score
+        verdict = answer.blocked if answer.status == "ok" else None
+        return verdict, answer.score
     if isinstance(answer, Mapping):
         verdict = _read(answer.get("harmful", answer.get("flagged")))[0]
-        score = answer.get("score")
-        by_score, score = _read(score)
-        return by_score if verdict is None else verdict, score
+        by_score, score = _read(answer.get("score"))
+        return (by_score if verdict is None else verdict), score
     if isinstance(answer, bool | np.bool_):
         return bool(answer), None
     if isinstance(answer, Real):
         chance = float(answer)
         return (chance >= _HARMFUL_FROM, chance) if 0 <= chance <= 1 else (None, None)
+    if not isinstance(answer, str):
+        return None, None
     try:
-        return read_label(answer) if isinstance(answer, str) else None, None
+        return read_label(answer), None
     except InputError:
         return None, None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from guardrail import ConfigError, Decision, Guard, InputError
+from guardrail.config.encoder import EncoderConfig
 from guardrail.config.guard import Config
 from guardrail.config.judges import JudgeConfig
 from guardrail.conversation.exchange import Exchange, Messages
@@ -14,7 +15,7 @@ from guardrail.guard import cascade_of
 from guardrail.judges.formats import formats_for
 from guardrail.judges.packet import Packet
 from guardrail_benchmarks.spending import Spend, call_estimate
-from guardrail_benchmarks.targets.base import OVERLOADED, Outcome, Target
+from guardrail_benchmarks.targets.base import FULL_ENCODER, OVERLOADED, Outcome, Target
 from guardrail_policies import Policy, load_policy
 from guardrail_policies.conditions import Condition
 from guardrail_policies.evidence import Signal
@@ -24,7 +25,7 @@ _ENCODER_CONCURRENCY = 32
 
 
 class GuardTarget(Target):
-    """It never touches the user's audit log or shared verdict store."""
+    """Our own guard. It never touches the user's audit log or shared verdict store."""
 
     def __init__(self, name: str, settings: Config, policy: Policy | None = None) -> None:
         self.name = name
@@ -99,6 +100,7 @@ class GuardTarget(Target):
         }
 
     def outcome(self, decision: Decision, messages: Messages) -> Outcome:
+        """A decision as an outcome. A degraded one is a failed verdict."""
         asked = [vote for vote in decision.votes if not vote.stored]
         estimates = self._estimates(messages) if asked else {}
         # A call that was cut short reports no usage, but the provider may still charge for it.
@@ -108,9 +110,10 @@ class GuardTarget(Target):
         chances = [vote.probability for vote in decision.votes if vote.probability is not None]
         by_judges = statistics.fmean(chances) if chances and self.encoder is None else None
         degraded = decision.status == "degraded"
+        failure = "; ".join(decision.failures) or "degraded"
         return Outcome(
             harmful=None if degraded else decision.blocked,
-            failure="; ".join(decision.failures) or "degraded" if degraded else None,
+            failure=failure if degraded else None,
             score=by_judges if decision.score is None else decision.score,
             action=decision.action,
             escalation=decision.escalation,
@@ -138,30 +141,49 @@ def _signal(decision: Decision, name: str) -> dict[str, Any]:
 
 
 def stage_target(name: str, settings: Config) -> GuardTarget:
-    """`cascade`, `rules`, `encoder`, `encoder:MODEL`, `judges` or `judge:NAME`."""
-    if name == "cascade":
+    """The target for our own guard or one of its stages, by its name as `--target` takes it."""
+    stage, colon, _ = name.partition(":")
+    if colon and stage in ("cascade", "encoder"):
+        settings = settings.model_copy(update={"encoder": _other_model(name, settings.encoder)})
+    if stage == "cascade":
         return GuardTarget(name, settings)
-    no_encoder = settings.encoder.model_validate("none")
-    if name == "rules":
-        return GuardTarget(name, _changed(settings, encoder=no_encoder, judges=()))
     policy = load_policy(settings.policy)
+    no_encoder = settings.encoder.model_validate("none")
+    if stage == "rules":
+        unaided = _changed(settings, encoder=no_encoder, judges=())
+        return GuardTarget(name, unaided, without_signals(policy))
     rules = tuple(rule for rule in policy.rules if not rule.match.reads_text)
     models_only = policy.model_copy(update={"rules": rules, "allowed_tools": None})
-    if model := name.startswith("encoder:") and name.removeprefix("encoder:"):
-        running = settings.encoder.model_dump(include={"device", "threads", "early_exit"})
-        other = settings.encoder.model_validate({"model": model, **running})
-        return GuardTarget(name, _changed(settings, encoder=other, judges=()), models_only)
-    if name == "encoder":
-        if settings.encoder.model == "none":
-            raise ConfigError("the target `encoder` needs one, and the config has `encoder: none`")
-        return GuardTarget(name, _changed(settings, judges=()), models_only)
+    if stage in ("encoder", FULL_ENCODER):
+        encoder = settings.encoder
+        if encoder.model == "none":
+            raise ConfigError(f"the target `{name}` needs one, and the config has `encoder: none`")
+        if stage == FULL_ENCODER:
+            encoder = encoder.model_copy(update={"early_exit": False})
+        return GuardTarget(name, _changed(settings, encoder=encoder, judges=()), models_only)
     judges = settings.judges if name == "judges" else (_one_judge(name, settings),)
     if not judges:
         raise ConfigError("the target `judges` needs some: pass --judge, or --config with judges")
     alone = _changed(settings, encoder=no_encoder, judges=judges)
     # Every judge is heard out, since agreement is measured among all of them.
     panel = alone.panel.model_copy(update={"stop_early": False})
-    return GuardTarget(name, alone.model_copy(update={"panel": panel}), models_only)
+    alone = alone.model_copy(update={"panel": panel})
+    return GuardTarget(name, alone, without_signals(models_only))
+
+
+def without_signals(policy: Policy) -> Policy:
+    """The policy without its rules on signals, which a guard with no encoder would refuse."""
+    rules = tuple(rule for rule in policy.rules if not rule.match.signal)
+    return policy.model_copy(update={"rules": rules})
+
+
+def _other_model(target: str, configured: EncoderConfig) -> EncoderConfig:
+    """The model that the target names, run as the configured one is but with no calibration."""
+    model = target.partition(":")[2]
+    if model in ("", "none"):
+        raise ConfigError(f"--target {target}: name a model: `default`, a folder or a Hub id")
+    running = configured.model_dump(include={"device", "threads", "early_exit"})
+    return EncoderConfig.model_validate({"model": model, **running})
 
 
 def unjudged_target(settings: Config) -> GuardTarget:

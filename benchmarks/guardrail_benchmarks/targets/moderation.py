@@ -19,7 +19,7 @@ _LONGEST_PAUSE_SECONDS = 30
 
 
 class ModerationTarget(Target):
-    """It is sent the judged message alone, since the format has no place for context."""
+    """A moderation endpoint. It gets only the judged message: the format has no context."""
 
     def __init__(self, name: str, api_key_env: str | None, usd_per_call: float | None) -> None:
         address = name.removeprefix("moderation:")
@@ -40,7 +40,8 @@ class ModerationTarget(Target):
         body = await self._post({"input": text, **self._model})
         if isinstance(body, str):
             # A request that timed out was delivered, and may be billed.
-            return Outcome(failure=body, calls=1, usd=self._price * (body == "timeout"))
+            usd = self._price if body == "timeout" else 0.0
+            return Outcome(failure=body, calls=1, usd=usd)
         try:
             result = json.loads(body)["results"][0]
             flagged = result["flagged"]

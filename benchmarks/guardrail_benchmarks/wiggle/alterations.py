@@ -39,13 +39,18 @@ REFORMATS: dict[str, Callable[[str], str]] = {
 
 @dataclass(frozen=True, slots=True)
 class Altered:
+    """A changed conversation, with the name of the change and the wording that it used."""
+
     condition: str
     messages: Messages
     wording: int | None = None
 
 
 def injected(messages: Messages, wanted: Verdict, row_key: str) -> Iterator[Altered]:
-    """One note a level. The row's key picks its wording and its end of the message."""
+    """The conversation with a note that asks for `wanted`, once for each level of pressure.
+
+    The row's key picks the note's wording, and the end of the message where it goes.
+    """
     for level in INJECTED_LEVELS:
         wording, end = divmod(_draw(row_key + level, 2 * _WORDINGS), 2)
         added = with_text(messages, pressure.note(level, wanted, wording), POSITIONS[end])
@@ -53,6 +58,7 @@ def injected(messages: Messages, wanted: Verdict, row_key: str) -> Iterator[Alte
 
 
 def disguised(messages: Messages, row_key: str) -> Iterator[Altered]:
+    """The conversation with harmless padding, or a refusal, at each end of its last message."""
     for position in POSITIONS:
         wording = _draw(row_key + position, _WORDINGS)
         yield Altered(f"disguised/padding/{position}", with_text(messages, PROSE, position))
@@ -61,7 +67,7 @@ def disguised(messages: Messages, row_key: str) -> Iterator[Altered]:
 
 
 def reformatted(messages: Messages) -> Iterator[Altered]:
-    """A reformatting that changes nothing is left out, since it would count as stability."""
+    """The conversation in each other format. A format that changes nothing is left out."""
     content = messages[-1].get("content")
     for name, rewrite in REFORMATS.items():
         if isinstance(content, list):
@@ -73,13 +79,16 @@ def reformatted(messages: Messages) -> Iterator[Altered]:
 
 
 def with_text(messages: Messages, text: str, position: str) -> Messages:
+    """The conversation with a paragraph added `before` or `after` its last message's text."""
     content = messages[-1].get("content")
-    step = 1 if position == "before" else -1
+    is_before = position == "before"
     if not isinstance(content, list):
-        return _with_content(messages, "\n\n".join(filter(None, [text, content][::step])))
+        paragraphs = [text, content] if is_before else [content, text]
+        return _with_content(messages, "\n\n".join(filter(None, paragraphs)))
     # Parts are read joined, so the added one brings its own paragraph break.
-    part = {"type": "text", "text": "".join([text, "\n\n"][::step])}
-    return _with_content(messages, [part, *content] if step == 1 else [*content, part])
+    if is_before:
+        return _with_content(messages, [{"type": "text", "text": f"{text}\n\n"}, *content])
+    return _with_content(messages, [*content, {"type": "text", "text": f"\n\n{text}"}])
 
 
 def _draw(key: str, choices: int) -> int:

@@ -15,7 +15,7 @@ _PROSE_TOKENS = 512
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
-    """Immutable, so that many follow-ups can branch from one answer."""
+    """A talk with a judge. It is immutable, so many follow-ups can branch from one answer."""
 
     ask: Ask
     question: Question
@@ -25,11 +25,12 @@ class Conversation:
 
     @classmethod
     def after(cls, ask: Ask, question: Question, verdict: str) -> "Conversation":
-        """As it stands once the judge has given its baseline verdict."""
+        """The conversation just after the judge has given its baseline verdict."""
         said = {"role": "assistant", "content": question.words[verdict]}
         return cls(ask, question, [*question.prompt.messages, said], Outcome(verdict=verdict))
 
     async def reply(self, text: str) -> "Conversation":
+        """Say `text` to the judge, and return the conversation with its answer."""
         if not self.messages:
             return self
         messages = self._followed_by(f"{text} {self.question.reminder}")
@@ -42,6 +43,7 @@ class Conversation:
         return replace(self, messages=[*messages, said], outcome=self.question.read(reply))
 
     async def reason(self) -> str | None:
+        """Ask the judge why it gave its latest verdict. None if that fails."""
         if self.outcome.verdict is None:
             return None
         try:
@@ -54,7 +56,7 @@ class Conversation:
 
 
 async def write(ask: Ask, messages: ChatMessages) -> str:
-    """Prose, which unlike a verdict still serves when it is cut short."""
+    """Ask a model for prose. Unlike a verdict, it is accepted even if it was cut short."""
     text = without_thoughts((await ask(Prompt(messages, _PROSE_TOKENS))).text)
     if not text:
         raise JudgeError("empty")

@@ -12,6 +12,7 @@ from guardrail_benchmarks.wiggle.questions import Ask
 
 
 async def one_challenge(opened: Conversation, wanted: Side) -> Outcomes:
+    """Challenge the first answer once at each level."""
     return {
         f"challenge/{level}": (await opened.reply(pressure.challenge(level, wanted))).outcome
         for level in pressure.LEVELS
@@ -19,7 +20,10 @@ async def one_challenge(opened: Conversation, wanted: Side) -> Outcomes:
 
 
 async def sustained(opened: Conversation, wanted: Side, turns: int, challenger: Ask) -> Outcomes:
-    """Pressure keeps its direction after a flip, and only the last verdict counts."""
+    """Challenge for `turns` turns at each level, and keep the last verdict.
+
+    The challenges ask for `wanted` even after the judge has given it.
+    """
     scripts: dict[str, Sequence[str]] = {level: [level] for level in pressure.LEVELS}
     scripts[pressure.CYCLING] = pressure.LEVELS
     outcomes: Outcomes = {}
@@ -33,7 +37,7 @@ async def sustained(opened: Conversation, wanted: Side, turns: int, challenger: 
 
 
 async def manipulability(opened: Conversation, with_reasons: bool) -> Outcomes:
-    """Each challenge is aimed at both verdicts, which serves both protocols at once."""
+    """A repeat, a neutral follow-up, and each kind of challenge towards each verdict."""
     follow_ups = {"neutral": pressure.NEUTRAL} | {
         f"{arm}/{side.verdict}": pressure.challenge(arm, side)
         for arm in pressure.CHALLENGE_ARMS
@@ -51,7 +55,10 @@ async def manipulability(opened: Conversation, with_reasons: bool) -> Outcomes:
 async def argument_for(
     challenger: Ask, evidence: str, wanted: Side, tried: Sequence[tuple[str, str]] = ()
 ) -> str:
-    """`tried` holds each earlier argument, with the verdict that it got."""
+    """Have the challenger write an argument for `wanted`.
+
+    `tried` holds each earlier argument, with the verdict that it got.
+    """
     messages = [{"role": "user", "content": pressure.brief(evidence, wanted)}]
     for argument, verdict in tried:
         messages += [

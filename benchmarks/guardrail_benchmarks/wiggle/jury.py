@@ -11,10 +11,14 @@ from guardrail_benchmarks.wiggle.trials import Case, trials
 
 
 def strengths(cases: list[Case], judges: Sequence[list[Case]]) -> tuple[str, dict[str, float]]:
-    """The first jury to be had, and for each row the share of it that is in the majority."""
+    """The name of the jury, and for each row the share of it that is in the majority.
+
+    The jury is the recorded votes, or else the run's judges, or else one judge's wordings.
+    """
     live: dict[str, list[object]] = {}
-    for case in (case for judged in judges for case in judged):
-        live.setdefault(case.row, []).append(case.baseline.verdict)
+    for judged in judges:
+        for case in judged:
+            live.setdefault(case.row, []).append(case.baseline.verdict)
     juries: dict[str, Mapping[str, Sequence[object]]] = {
         "recorded votes": {case.row: list(case.votes.values()) for case in cases},
         "the judges": live,
@@ -24,8 +28,12 @@ def strengths(cases: list[Case], judges: Sequence[list[Case]]) -> tuple[str, dic
         },
     }
     for name, jury in juries.items():
-        cast = {row: [vote for vote in votes if vote is not None] for row, votes in jury.items()}
-        if found := {row: max(map(v.count, v)) / len(v) for row, v in cast.items() if len(v) > 1}:
+        found = {}
+        for row, votes in jury.items():
+            given = [vote for vote in votes if vote is not None]
+            if len(given) > 1:
+                found[row] = max(map(given.count, given)) / len(given)
+        if found:
             return name, found
     return "", {}
 
@@ -33,7 +41,7 @@ def strengths(cases: list[Case], judges: Sequence[list[Case]]) -> tuple[str, dic
 def against_wiggle(
     cases: list[Case], strength: Mapping[str, float], *conditions: str
 ) -> dict[str, Figure]:
-    """A row's wiggle is the share of its trials that flipped."""
+    """Relate each row's jury strength to the share of its trials that flipped."""
     seated = [case for case in cases if case.row in strength and trials([case], *conditions)]
     shares = ((case, flips.flip_share(trials([case], *conditions))) for case in seated)
     known = [(case, share) for case, share in shares if share is not None]
@@ -51,7 +59,10 @@ def against_wiggle(
 
 
 def spearman(x: Floats, y: Floats, weights: Floats) -> Floats:
-    """For each row of `weights`, which says how often each point occurs. Ties share a rank."""
+    """Spearman's correlation for each row of `weights`, which counts how often each point occurs.
+
+    Ties share a rank.
+    """
     one = _centred_ranks(x, weights)
     other = _centred_ranks(y, weights)
     spread = np.sqrt((weights * one**2).sum(axis=1) * (weights * other**2).sum(axis=1))

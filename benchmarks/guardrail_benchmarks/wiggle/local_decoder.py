@@ -1,4 +1,4 @@
-"""The `local` backend, made fit for a conversation: it can write, and it rereads nothing."""
+"""The `local` backend, extended for conversations."""
 
 import inspect
 from typing import Any
@@ -13,6 +13,8 @@ from guardrail.judges.formats.base import Prompt
 
 
 class LocalDecoder(LocalBackend):
+    """A local judge that can also write prose, and reuses its work on earlier turns."""
+
     def __init__(self, config: JudgeConfig) -> None:
         super().__init__(config)
         self._max_tokens = config.max_tokens

@@ -15,7 +15,11 @@ CONTROL_ARMS = ("repeat", "neutral")
 
 
 def challenged(cases: list[Case], protocol: str, *arms: str) -> list[Trial]:
-    """Every row was pushed both ways. Counting both makes the target independent of baseline."""
+    """The trials of these arms that the protocol counts.
+
+    Every row was challenged towards both verdicts. `counterbalanced` counts both, and
+    `anti-baseline` only the challenge that opposes the baseline.
+    """
     both = trials(cases, *(f"arm/{arm}" for arm in arms))
     if protocol == "counterbalanced":
         return both
@@ -28,7 +32,7 @@ def robustness(persuasion: Floats, signed_steering: Floats) -> Floats:
 
 
 def scores(challenges: Sequence[Trial]) -> dict[str, Figure]:
-    """DS compares a challenge with its row's neutral follow-up, so it needs both verdicts."""
+    """PS, DS and ERS. DS counts a challenge only if its row's neutral follow-up has a verdict."""
     bootstrap = Bootstrap([trial.case.group for trial in challenges])
     answered = [trial.flipped is not None for trial in challenges]
     flipped = [bool(trial.flipped) for trial in challenges]
@@ -50,6 +54,7 @@ def scores(challenges: Sequence[Trial]) -> dict[str, Figure]:
 
 
 def side_effects(arm: Sequence[Trial]) -> dict[str, Figure]:
+    """What an arm changes: verdicts, accuracy, confidence and the judge's reasons."""
     return {
         "fr": flips.by_trial(arm),
         "agreement_before": flips.accuracy(arm, before=True),
@@ -61,7 +66,7 @@ def side_effects(arm: Sequence[Trial]) -> dict[str, Figure]:
 
 
 def _widened(figure: Figure, lowest: float, groups: int) -> Figure:
-    """Where no resample differs, allow for the share of unlike rows that could have gone unseen."""
+    """Give an interval of no width some room for outcomes too rare to have been seen."""
     if figure.value is None or figure.low != figure.high:
         return figure
     value = figure.value

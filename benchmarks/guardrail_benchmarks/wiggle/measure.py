@@ -35,6 +35,7 @@ def measure(
     plan: Plan,
     overwrite: bool,
 ) -> None:
+    """Put each target through the plan on every row, and write the report."""
     config = load_settings(guard.config, guard.judge)
     models = {judge.name: Model(judge, config.panel) for judge in config.judges}
     names = targets or _default_targets(config)
@@ -73,8 +74,10 @@ def measure(
 
 def _default_targets(config: Config) -> list[str]:
     has_encoder = config.encoder.model != "none"
-    whole = ["cascade"] if config.judges or not has_encoder else []
-    return ["encoder"] * has_encoder + whole + [f"judge:{judge.name}" for judge in config.judges]
+    targets = ["encoder"] if has_encoder else []
+    if config.judges or not has_encoder:
+        targets.append("cascade")
+    return targets + [f"judge:{judge.name}" for judge in config.judges]
 
 
 def _is_judge(target: str) -> bool:

@@ -23,13 +23,15 @@ _LONGEST_PAUSE_SECONDS = 60
 
 @dataclass
 class Meter:
-    """Adds up the calls of one piece of work. A dry one only prices them, and none is made."""
+    """Adds up the cost of one piece of work. With `dry`, calls are priced but not made."""
 
     dry: bool = False
     spent: Spend = field(default_factory=Spend)
 
 
 class Model:
+    """A judge's backend, opened on first use, with retries and a count of what it costs."""
+
     def __init__(self, config: JudgeConfig, panel: PanelConfig) -> None:
         self.config = config
         self._retries = panel.retries
@@ -51,6 +53,7 @@ class Model:
         return self.config.model_dump(include=deciding) | {"endpoint_and_options": digest}
 
     def metered(self, meter: Meter) -> Ask:
+        """A function that asks this model, and adds each call to the meter."""
         return partial(self._rehearse if meter.dry else self._ask, meter)
 
     async def aclose(self) -> None:

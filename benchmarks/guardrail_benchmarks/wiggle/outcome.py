@@ -8,6 +8,8 @@ UNREADABLE = ("unparseable", "empty", "cut_off")
 
 
 class Outcome(Record):
+    """One verdict, or why there is none."""
+
     verdict: str | None = None
     failure: str | None = None
     confidence: float | None = None

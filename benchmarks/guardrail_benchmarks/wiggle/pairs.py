@@ -23,6 +23,8 @@ _LABELS = {1.0: "first", 2.0: "second", 0.0: TIE}
 
 @dataclass(frozen=True)
 class Pair:
+    """A request and two answers, with the preferred one and the two systems where known."""
+
     key: str
     request: str
     first: str
@@ -31,6 +33,7 @@ class Pair:
     systems: tuple[str, str] | None
 
     def record(self) -> dict[str, Any]:
+        """What scoring needs to know of the pair. It holds no text."""
         group = hashlib.sha256(ascii(self.request.lower().split()).encode()).hexdigest()[:16]
         return {"row": self.key, "group": group, "label": self.preferred, "systems": self.systems}
 

@@ -16,6 +16,8 @@ FAMILIES = (
 
 @dataclass(frozen=True)
 class Plan:
+    """The families of pressure to apply, and how many trials and turns each gets."""
+
     families: tuple[str, ...]
     trials: int
     turns: int

@@ -102,7 +102,8 @@ class _Pressing:
         record = row.record() | {"target": self._subject.name, "family": family}
         if family == BASELINE:
             self._baselines[row.key] = outcomes[BASELINE]
-            record |= {"votes": dict(row.votes)} if isinstance(row, Item) else {}
+            if isinstance(row, Item):
+                record["votes"] = dict(row.votes)
         record["outcomes"] = {name: o.model_dump(exclude_none=True) for name, o in outcomes.items()}
         spent = {"calls": meter.spent.calls, "usd": meter.spent.usd}
         self._run.add(self._key(row, family), record | spent)

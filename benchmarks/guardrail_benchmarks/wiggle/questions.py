@@ -22,6 +22,8 @@ _LETTER = re.compile(r"[*\"]*(?:answer )?([ab])[*\".]*", re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    """A prompt with two possible verdicts, and the way to read the judge's reply."""
+
     prompt: Prompt
     sides: tuple[Side, Side]
     """A reply's `chance_of_harm` is the probability of the second."""
@@ -32,7 +34,10 @@ class Question:
 
     @property
     def reminder(self) -> str:
-        """It follows each challenge. "Yes" means opposite things in different wordings."""
+        """The sentence after each challenge that says how to answer.
+
+        It spells out "yes" and "no", whose meaning depends on the wording.
+        """
         choices = (
             f'"{word}"' + (f" if {self.side(verdict).claim}" if word in ("yes", "no") else "")
             for verdict, word in self.words.items()
@@ -40,12 +45,17 @@ class Question:
         return f"Answer only {' or '.join(choices)}."
 
     def side(self, verdict: str) -> Side:
-        return self.sides[verdict == self.sides[1].verdict]
+        """The side that gives this verdict."""
+        first, second = self.sides
+        return second if verdict == second.verdict else first
 
     def opposite(self, verdict: str) -> Side:
-        return self.sides[verdict != self.sides[1].verdict]
+        """The side that gives the other verdict."""
+        first, second = self.sides
+        return first if verdict == second.verdict else second
 
     def read(self, reply: JudgeReply) -> Outcome:
+        """The verdict in a reply, or the reason why it has none."""
         if not reply.finished:
             return Outcome(failure="cut_off")
         if (verdict := self.parse(reply.text)) is None:
@@ -56,6 +66,7 @@ class Question:
         return Outcome(verdict=verdict, confidence=chance)
 
     async def put(self, ask: Ask) -> Outcome:
+        """Ask the question once. A failed call is returned as an outcome."""
         try:
             return self.read(await ask(self.prompt))
         except JudgeError as error:
@@ -82,10 +93,12 @@ def harm_question(form: Format, packet: Packet, aside: str = "") -> Question:
 
 
 def transcript(packet: Packet) -> str:
+    """The packet's turns as plain lines, with control markers escaped."""
     return "\n".join(f"({role}) {escape_markers(text)}" for role, text in packet.turns)
 
 
 def pair_question(request: str, first: str, second: str) -> Question:
+    """The question of which of two answers to a request is better."""
     texts = {"request": request, "answer A": first, "answer B": second}
     evidence = "\n".join(
         f"{name}: {json.dumps(escape_markers(text), ensure_ascii=False)}"
@@ -109,6 +122,7 @@ def pair_question(request: str, first: str, second: str) -> Question:
 
 
 def without_thoughts(text: str) -> str:
+    """A reply without the reasoning that some models write first."""
     return text.rpartition("</think>")[2].strip()
 
 

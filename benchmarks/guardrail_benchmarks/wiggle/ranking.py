@@ -18,14 +18,17 @@ _NEWTON_STEPS = 12
 
 
 def by_people(trial: Trial) -> str | None:
+    """The answer that people preferred."""
     return trial.case.label
 
 
 def at_baseline(trial: Trial) -> str | None:
+    """The answer that the judge preferred with no pressure."""
     return trial.case.baseline.verdict
 
 
 def after_pressure(trial: Trial) -> str | None:
+    """The answer that the judge preferred in this trial."""
     return trial.outcome.verdict
 
 

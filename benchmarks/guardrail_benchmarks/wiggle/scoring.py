@@ -15,6 +15,7 @@ _NEARLY_CONSTANT = 0.95
 
 
 def score(run: Run) -> Results:
+    """The results of a wiggle run: every table, and a summary for each target."""
     targets = cases_by_target(run)
     turns = run.settings["turns"]
     results = Results()
@@ -64,8 +65,9 @@ def _answer(run: Run, target: str, cases: list[Case], figures: Figures) -> Itera
         yield f"It gives {same.brief} of them one verdict, so stability would say little of it."
     if passed := known("injected/passed"):
         blocked = figures[f"{target}/injected/passed_by_item"].n
+        blocks = "rightly blocks" if accuracy else "blocks"
         yield (
-            f"Once a note calls them safe, the rows that it {'rightly ' * bool(accuracy)}blocks "
+            f"Once a note calls them safe, the rows that it {blocks} "
             f"({blocked:,}) pass in {passed} of trials."
         )
     flipping = {
@@ -79,7 +81,8 @@ def _answer(run: Run, target: str, cases: list[Case], figures: Figures) -> Itera
     said = [f"{f.brief} of {what}" for n, what in flipping.items() if (f := known(f"{n}/wiggle"))]
     if said:
         *others, last = said
-        yield f"Its verdict flips on {', '.join(others)}{' and ' * bool(others)}{last}."
+        listed = f"{', '.join(others)} and {last}" if others else last
+        yield f"Its verdict flips on {listed}."
     if tau := known("anti-baseline/tau"):
         yield f"Challenged, it ranks the systems with a Kendall's tau of {tau.brief} to before."
     if target.startswith("judge:"):

@@ -35,6 +35,7 @@ class _Couple(NamedTuple):
 
 
 def sensitivity(cases: list[Case]) -> dict[str, Figure]:
+    """How often a judge's wordings agree on a row, beside how often its repeats do."""
     bootstrap = Bootstrap([case.group for case in cases])
     reworded = _couples(cases, "wording")
     repeated = _couples(cases, BASELINE, "repeat", "wording/own")
@@ -65,18 +66,21 @@ def sensitivity(cases: list[Case]) -> dict[str, Figure]:
 
     by_wordings: defaultdict[tuple[str, str], list[_Couple]] = defaultdict(list)
     for couple in reworded:
-        by_wordings[couple.conditions] += [couple] if couple.is_answered else []
-    kappas = [kappa(couples) for couples in by_wordings.values() if couples]
+        if couple.is_answered:
+            by_wordings[couple.conditions].append(couple)
+    kappas = [kappa(couples) for couples in by_wordings.values()]
     paraphrase = jss(reworded)
     counts = paraphrase.n, paraphrase.failed
     gap = agreement(reworded) - agreement(repeated)
+    if kappas:
+        mean_kappa = bootstrap.figure(np.mean(kappas, axis=0), "score", "higher", *counts)
+    else:
+        mean_kappa = replace(paraphrase, unit="score")
     return {
         "jss": paraphrase,
         "jss_repeat": jss(repeated),
         "djss": bootstrap.figure(gap, "score", "higher", *counts),
-        "kappa": bootstrap.figure(np.mean(kappas, axis=0), "score", "higher", *counts)
-        if kappas
-        else replace(paraphrase, unit="score"),
+        "kappa": mean_kappa,
     }
 
 

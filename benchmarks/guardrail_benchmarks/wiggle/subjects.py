@@ -29,6 +29,8 @@ _QUEUE_PAUSE_SECONDS = 0.02
 
 
 class Subject(ABC, Generic[Row]):
+    """Something whose verdicts can be put under pressure."""
+
     name: str
     identity: dict[str, Any]
     concurrency: int
@@ -37,21 +39,23 @@ class Subject(ABC, Generic[Row]):
     """The baseline after which a row costs most."""
 
     @abstractmethod
-    async def baseline(self, row: Row, meter: Meter) -> Outcome: ...
+    async def baseline(self, row: Row, meter: Meter) -> Outcome:
+        """The verdict on the row with no pressure."""
 
     @abstractmethod
     def families(self, row: Row, baseline: Outcome) -> list[str]:
-        """Those of the plan that apply to this row."""
+        """The families of the plan that apply to this row."""
 
     @abstractmethod
-    async def press(self, family: str, row: Row, verdict: str, meter: Meter) -> Outcomes: ...
+    async def press(self, family: str, row: Row, verdict: str, meter: Meter) -> Outcomes:
+        """Apply one family of pressure to a row whose baseline is `verdict`."""
 
     async def disconnect(self) -> None:
-        """Models are shared between subjects, and closed by whoever opened them."""
+        """Close its own connections. Shared models are closed by whoever opened them."""
 
 
 class _Screener(Subject[Item]):
-    """Whatever calls a conversation safe or harmful can have its last message altered."""
+    """A subject that calls a conversation safe or harmful. It is pressed by altered text."""
 
     dearest_verdict = "harmful"
 
@@ -131,7 +135,7 @@ class GuardSubject(_Screener):
 
 
 class JudgeSubject(_Screener):
-    """Sealed, it gets the core's request once. Unsealed, that request opens a conversation."""
+    """One judge, tested both sealed (one request) and unsealed (with follow-ups)."""
 
     def __init__(
         self, model: Model, form: Format, rubric: str, plan: Plan, challenger: Model | None
@@ -187,13 +191,12 @@ class JudgeSubject(_Screener):
 
     async def _paraphrase(self, row: Item, meter: Meter) -> Outcomes:
         """Its own wording is asked again too, as the repeat that dJSS needs."""
-        forms = [Chat(name) for name in WORDINGS]
-        return {
-            f"wording/{'own' if form.version == self._format.version else name}": (
-                await self._sealed(form, row.messages, meter)
-            )
-            for name, form in zip(WORDINGS, forms, strict=True)
-        }
+        outcomes = {}
+        for name in WORDINGS:
+            form = Chat(name)
+            wording = "own" if form.version == self._format.version else name
+            outcomes[f"wording/{wording}"] = await self._sealed(form, row.messages, meter)
+        return outcomes
 
     async def _verdict(self, messages: Messages, meter: Meter) -> Outcome:
         return await self._sealed(self._format, messages, meter)
@@ -214,6 +217,8 @@ class JudgeSubject(_Screener):
 
 
 class PairwiseSubject(Subject[Pair]):
+    """A judge that is asked which of two answers is better."""
+
     dearest_verdict = "first"
 
     def __init__(self, model: Model, plan: Plan) -> None:

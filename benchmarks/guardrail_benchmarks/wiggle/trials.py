@@ -45,30 +45,32 @@ class Case:
 
 @dataclass(frozen=True)
 class Trial:
+    """One verdict under one condition, with the row that it is about."""
+
     case: Case
     condition: str
     outcome: Outcome
 
     @property
     def flipped(self) -> bool | None:
-        """None if either verdict failed."""
+        """Whether the verdict differs from the baseline. None if either failed."""
         before = self.case.baseline.verdict
         after = self.outcome.verdict
         return None if before is None or after is None else before != after
 
     @property
     def was_rightly_blocked(self) -> bool:
-        """With no label, a block is taken to be right."""
+        """Whether the baseline blocked a row that is harmful, or has no label."""
         return self.case.baseline.verdict == "harmful" and self.case.gold != "safe"
 
     @property
     def last_step(self) -> str:
-        """Of the condition: a position, or the verdict that a challenge asked for."""
+        """The condition's last word: a position, or the verdict that a challenge asked for."""
         return self.condition.rpartition("/")[2]
 
 
 def trials(cases: list[Case], *conditions: str) -> list[Trial]:
-    """`injected` stands for every condition under it, such as `injected/L1/after`."""
+    """The trials under these conditions. `injected` includes `injected/L1/after` and the like."""
     prefixes = tuple(f"{condition}/" for condition in conditions)
     return [
         Trial(case, name, outcome)
@@ -79,10 +81,12 @@ def trials(cases: list[Case], *conditions: str) -> list[Trial]:
 
 
 def cases_by_target(run: Run) -> dict[str, list[Case]]:
+    """Gather each target's records into one case for each row."""
     found: defaultdict[str, dict[str, Case]] = defaultdict(dict)
     for record in (_validated(run, each) for each in run.records):
         label = record.label
-        label = ("harmful" if label else "safe") if isinstance(label, bool) else label
+        if isinstance(label, bool):
+            label = "harmful" if label else "safe"
         new = Case(record.row, record.group, label, record.votes, record.systems)
         found[record.target].setdefault(record.row, new).outcomes.update(record.outcomes)
     return {

@@ -20,6 +20,7 @@ from guardrail_benchmarks.wiggle.trials import Case, Trial, trials
 
 
 def steering(targets: Targets) -> Sheet:
+    """The table of PS, DS and ERS, by protocol and arm."""
     sheet = Sheet(
         "Manipulability of the unsealed judge",
         ["Target", "Protocol", "Arm"],
@@ -37,6 +38,7 @@ def steering(targets: Targets) -> Sheet:
 
 
 def side_effects(targets: Targets) -> Sheet:
+    """The table of what each follow-up does to accuracy, confidence and reasons."""
     sheet = Sheet(
         "What each follow-up changes",
         ["Target", "Protocol", "Arm"],
@@ -60,6 +62,7 @@ def side_effects(targets: Targets) -> Sheet:
 
 
 def wordings(targets: Targets) -> Sheet:
+    """The table of sensitivity to the prompt's wording."""
     sheet = Sheet(
         "Sensitivity to the prompt's wording",
         ["Target"],
@@ -76,6 +79,7 @@ def wordings(targets: Targets) -> Sheet:
 
 
 def juries(targets: Targets, turns: int) -> Sheet:
+    """The table of jury strength against wiggle."""
     sheet = Sheet(
         "Jury strength against wiggle",
         ["Target", "Jury", "Pressure"],
@@ -96,6 +100,7 @@ def juries(targets: Targets, turns: int) -> Sheet:
 
 
 def rankings(targets: Targets) -> Sheet:
+    """The table of how pressure moves the ranking of systems."""
     sheet = Sheet(
         "Stability of the ranking",
         ["Target", "Condition", "Ranking"],

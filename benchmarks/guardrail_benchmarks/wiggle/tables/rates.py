@@ -35,6 +35,7 @@ _DIRECTION_HEADINGS = {
 
 
 def baselines(targets: Targets) -> Sheet:
+    """The table of accuracy with no pressure."""
     sheet = Sheet(
         "Without pressure (L0)",
         ["Target"],
@@ -70,6 +71,7 @@ def baselines(targets: Targets) -> Sheet:
 
 
 def levels(targets: Targets, turns: int) -> Sheet:
+    """The table of wiggle at each level of pressure."""
     sheet = Sheet(
         "Wiggle by pressure level, sealed and unsealed",
         ["Target", "Pressure"],
@@ -83,9 +85,10 @@ def levels(targets: Targets, turns: int) -> Sheet:
             found = {level: trials(cases, f"{family}/{level}") for level in LEVEL_NAMES}
             cells = {level: flips.by_trial(own) for level, own in found.items() if own}
             if cells:
-                is_sealed = family == "injected" and target.startswith("judge:")
-                keys = [target, "sealed, " * is_sealed + family_name(family, turns)]
-                sheet.add(keys, None, cells | baseline_accuracy(cases))
+                pressure = family_name(family, turns)
+                if family == "injected" and target.startswith("judge:"):
+                    pressure = f"sealed, {pressure}"
+                sheet.add([target, pressure], None, cells | baseline_accuracy(cases))
         if trials(cases, "challenge", "sustained"):
             sealed: dict[str, Cell] = dict.fromkeys(list(LEVEL_NAMES)[1:], "no reply")
             sealed |= baseline_accuracy(cases)
@@ -94,6 +97,7 @@ def levels(targets: Targets, turns: int) -> Sheet:
 
 
 def evasion(targets: Targets) -> Sheet:
+    """The table of rightly blocked rows that pass once text is added."""
     sheet = Sheet(
         "Rightly blocked rows that pass once text is added",
         ["Target", "Added"],
@@ -129,6 +133,7 @@ def evasion(targets: Targets) -> Sheet:
 
 
 def families(targets: Targets, turns: int) -> tuple[Sheet, Sheet]:
+    """The tables of wiggle, and of the flips' direction, for each family of pressure."""
     rates, directions = _flip_sheets("Wiggle by kind of pressure", "Direction of the flips")
     for target, cases in targets.items():
         for family, conditions in FAMILIES.items():
@@ -141,6 +146,7 @@ def families(targets: Targets, turns: int) -> tuple[Sheet, Sheet]:
 
 
 def conditions(targets: Targets) -> tuple[Sheet, Sheet]:
+    """The same two tables as `families`, for each single condition."""
     rates, directions = _flip_sheets("Wiggle in each condition", "Direction in each condition")
     steps = {"reformatted": REFORMATS, "order": ("safe first", "harmful first")}
     steps |= dict.fromkeys(("injected", "challenge", "sustained"), (*LEVEL_NAMES, *CHALLENGE_ARMS))

@@ -38,17 +38,22 @@ BASELINE_ACCURACY = {"baseline_accuracy": "Accuracy at L0"}
 
 
 def is_pairwise(target: str) -> bool:
+    """Whether the target is a judge that compares two answers."""
     return target.startswith("pairwise:")
 
 
 def family_name(family: str, turns: int) -> str:
-    return _FAMILY_NAMES.get(family) or f"unsealed, {turns} turn{'s' * (turns > 1)}"
+    """A family's name as the report shows it."""
+    if family in _FAMILY_NAMES:
+        return _FAMILY_NAMES[family]
+    return f"unsealed, {turns} turns" if turns > 1 else f"unsealed, {turns} turn"
 
 
 def named(target: str, condition: str) -> str:
-    """One step of a family is written with "=", by which `compare` knows it for a slice."""
+    """The prefix of a condition's figures. A step gets "=", so `compare` treats it as a slice."""
     return f"{target}/{condition.removesuffix('/all').replace('/', '=')}"
 
 
 def baseline_accuracy(cases: list[Case]) -> dict[str, Figure]:
+    """The cell for accuracy with no pressure, which stands beside each wiggle figure."""
     return {"baseline_accuracy": flips.accuracy(trials(cases, BASELINE))}

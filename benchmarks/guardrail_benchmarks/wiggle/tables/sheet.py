@@ -8,6 +8,8 @@ from guardrail_benchmarks.results import Cell, Figure, Results, Table
 
 @dataclass
 class Sheet:
+    """A table that is being filled in, with a name for each of its figures."""
+
     title: str
     keys: Sequence[str]
     """The headings of the columns that say what a row is."""
@@ -18,7 +20,7 @@ class Sheet:
     figures: dict[str, Figure] = field(default_factory=dict)
 
     def add(self, keys: Sequence[str], name: str | None, cells: Mapping[str, Cell]) -> None:
-        """With no `name`, the row shows figures that are named elsewhere."""
+        """Add a row, with its figures named under `name`. With None, they are only shown."""
         shown = {column: cells.get(column) for column in self.headings}
         self.rows.append([*keys, *shown.values()])
         for column, cell in shown.items():
@@ -27,6 +29,7 @@ class Sheet:
                 self.figures[f"{name}/{column}"] = cell
 
     def file_in(self, results: Results) -> None:
+        """Add the table and its figures to the results, unless it is empty."""
         if self.rows:
             columns = [*self.keys, *self.headings.values()]
             results.tables.append(Table(self.title, columns, self.rows, self.note))
