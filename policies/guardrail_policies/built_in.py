@@ -1,10 +1,12 @@
 """The detector behind each kind of rule that needs no code from the user."""
 
+import contextlib
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
-from guardrail_policies.conditions import Condition
+from guardrail_policies.conditions import Condition, Exemption
 from guardrail_policies.detectors import pii, secrets
 from guardrail_policies.detectors.base import (
     LONGEST_LOOKAHEAD,
@@ -13,9 +15,13 @@ from guardrail_policies.detectors.base import (
     Span,
     Text,
 )
-from guardrail_policies.detectors.escapes import EscapedViews
+from guardrail_policies.detectors.escapes import EscapedViews, HiddenViews
+from guardrail_policies.detectors.exemptions import Exemptions
 from guardrail_policies.detectors.folding import Finder
+from guardrail_policies.detectors.hosts import as_domain, has_public_ending
+from guardrail_policies.detectors.links import OutsideLinks
 from guardrail_policies.detectors.patterns import compile_pattern, compile_words
+from guardrail_policies.detectors.prompt_leaks import PromptLeaks
 
 
 @dataclass(frozen=True)
@@ -30,16 +36,27 @@ class Undisguised:
 
     def detect(self, text: Text) -> list[Span]:
         """The distinct matches, in order."""
-        if self.may_match is not None and not text.derived(self.may_match):
-            return []
-        views = text.derived(EscapedViews)
+        hidden = text.derived(HiddenViews)
+        views: list[EscapedViews | HiddenViews] = []
+        if self.may_match is None or text.derived(self.may_match):
+            views.append(text.derived(EscapedViews))
+        if hidden.text and (self.may_match is None or self.may_match(hidden.text)):
+            views.append(hidden)
+        found = (place for own in views for finder in self.finders for place in own.find(finder))
         # Unlike a set, it keeps them nearly in order, which makes the sort quick.
-        places = dict.fromkeys(place for finder in self.finders for place in views.find(finder))
+        places = dict.fromkeys(found)
         return [Span(start, end) for start, end in sorted(places)]
 
 
-def built_in_detector(match: Condition) -> Undisguised:
-    """The detector for a pattern, words, secret or pii condition."""
+BuiltIn = Undisguised | OutsideLinks | PromptLeaks
+
+
+def built_in_detector(match: Condition) -> BuiltIn:
+    """The detector for any test of text but `detector`."""
+    if match.url is not None:
+        return OutsideLinks([as_domain(listed) for listed in match.url.outside])
+    if match.leak is not None:
+        return PromptLeaks(exemptions_of(match).blank)
     if match.pattern is not None:
         finder = compile_pattern(match.pattern, match.case_sensitive)
         return Undisguised([finder], _longest_match(match.pattern))
@@ -49,6 +66,30 @@ def built_in_detector(match: Condition) -> Undisguised:
     if match.secret is not None:
         return Undisguised([secrets.finder(match.secret)], may_match=secrets.may_hold_any)
     return Undisguised([pii.FINDERS[kind] for kind in match.pii or ()])
+
+
+def exemptions_of(match: Condition) -> Exemptions:
+    """The compiled `except` of a condition."""
+    return _compiled(match.exempt or (), match.case_sensitive)
+
+
+def exemptions_lookahead(match: Condition) -> int:
+    """How far a stream must look past a match to see whether it is exempt."""
+    listed = match.exempt or ()
+    lengths = (_longest_match(e.pattern) if e.pattern else len(e.phrase or "") for e in listed)
+    return min(max(lengths, default=0), LONGEST_LOOKAHEAD)
+
+
+@lru_cache(maxsize=256)
+def _compiled(listed: tuple[Exemption, ...], case_sensitive: bool) -> Exemptions:
+    phrases = [each.phrase for each in listed if each.phrase]
+    patterns = [each.pattern for each in listed if each.pattern]
+    domains = [as_domain(each.domain) for each in listed if each.domain]
+    for phrase in phrases:
+        with contextlib.suppress(ValueError):  # most phrases are no domains
+            if has_public_ending(domain := as_domain(phrase)):
+                domains.append(domain)
+    return Exemptions(phrases, patterns, domains, case_sensitive)
 
 
 def _longest_match(pattern: str) -> int:

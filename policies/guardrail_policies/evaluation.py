@@ -6,10 +6,22 @@ from itertools import combinations_with_replacement
 from typing import get_args
 
 from guardrail_policies.conditions import Category
-from guardrail_policies.evidence import Action, Evidence, Finding, Reading, Redaction, Stage, Vote
+from guardrail_policies.evidence import (
+    Action,
+    Evidence,
+    Finding,
+    Reading,
+    Redaction,
+    RubricVotes,
+    Stage,
+    Vote,
+)
 from guardrail_policies.schema import BLOCKED_TURN_RULE, ERROR_RULE, TOOLS_RULE, Policy, Rule
 
 STRICTNESS: dict[Action, int] = {"allow": 0, "flag": 1, "redact": 2, "block": 3}
+TOPIC_SCORE = 0.5
+# Lower, since a text at a topic's edge should be taken neither for it nor for off it.
+_OFF_TOPIC_SCORE = 0.3
 _CATEGORY_SCORE = 0.5
 _REMOVED = "[removed]"
 
@@ -57,13 +69,19 @@ def _apply(policy: Policy, in_force: Sequence[Rule], evidence: Evidence) -> Outc
                 action = "block"
             asked.add((rule.id, action))
             if action == "redact":
-                edits.append(_redaction(finding, rule.replacement))
+                edits.append(_redaction(finding, rule.mask))
     settled = any(action == "block" for _, action in asked)
     model_rules = model_rules_for(in_force, evidence.stages)
     asked.update((rule.id, rule.action) for rule in model_rules if _holds(rule, policy, evidence))
-    degraded = bool(model_rules) and not settled and _is_incomplete(evidence)
+    needs_models = any(not rule.optional for rule in model_rules)
+    degraded = needs_models and not settled and _is_incomplete(evidence)
     if degraded and not (evidence.panel_waived and evidence.readings):
         asked.add((ERROR_RULE, policy.on_error))
+    for ballot in filter(None, (rubric_votes_for(rule, evidence) for rule in model_rules)):
+        if _verdicts(ballot.votes) < ballot.quorum and not settled:
+            degraded = True
+            if not ballot.waived:
+                asked.add((ERROR_RULE, policy.on_error))
     if any(failure.rule in rules for failure in evidence.detector_failures):
         degraded = True
         if not settled:
@@ -107,12 +125,44 @@ def is_settled(policy: Policy, evidence: Evidence, with_shadow: bool = False) ->
 
 def model_rules_for(rules: Sequence[Rule], stages: Sequence[Stage]) -> list[Rule]:
     """The rules that go by the encoder or the judges, and cover any of these stages."""
-    return [r for r in rules if not r.match.reads_text and any(map(r.covers, stages))]
+    return [r for r in rules if r.match.asks_models and any(map(r.covers, stages))]
 
 
 def harm_rules_for(rules: Sequence[Rule], stages: Sequence[Stage]) -> list[Rule]:
-    """The rules in which judges have a say. They are asked about harm, and about no signal."""
-    return [rule for rule in model_rules_for(rules, stages) if not rule.match.signal]
+    """The rules that go by the verdict on harm, for which a check may be escalated."""
+    return [rule for rule in model_rules_for(rules, stages) if rule.match.is_about_harm]
+
+
+def rubric_votes_for(rule: Rule, evidence: Evidence) -> RubricVotes | None:
+    """The votes on a rule in plain words, if the judges were asked about just what it covers."""
+    if not rule.match.rubric:
+        return None
+    wanted = rule.match.question, tuple(filter(rule.covers, evidence.stages))
+    return next(
+        (own for own in evidence.rubric_votes if (own.question, own.stages) == wanted), None
+    )
+
+
+def is_broken(votes: Sequence[Vote], quorum: int) -> bool:
+    """Whether the judges find a rule in plain words broken. A tie counts against the text."""
+    against = sum(vote.verdict == "harmful" for vote in votes)
+    heard = _verdicts(votes)
+    return against > 0 and 2 * against >= (heard if heard >= quorum else len(votes))
+
+
+def _verdicts(votes: Sequence[Vote]) -> int:
+    return sum(vote.verdict is not None for vote in votes)
+
+
+def _is_topical(rule: Rule, evidence: Evidence) -> bool:
+    match = rule.match
+    question = match.question
+    scores = [t.score for t in evidence.topics if t.question == question and rule.covers(t.stage)]
+    if match.topic:
+        least = TOPIC_SCORE if match.score is None else match.score
+        return any(score >= least for score in scores)
+    least = _OFF_TOPIC_SCORE if match.score is None else match.score
+    return any(score < least for score in scores)
 
 
 def _redaction(finding: Finding, replacement: str) -> Redaction:
@@ -137,7 +187,7 @@ def _is_incomplete(evidence: Evidence) -> bool:
 
 
 def _has_quorum(evidence: Evidence) -> bool:
-    return sum(vote.verdict is not None for vote in evidence.votes) >= evidence.quorum
+    return _verdicts(evidence.votes) >= evidence.quorum
 
 
 def _harmful_votes(evidence: Evidence) -> int:
@@ -156,15 +206,16 @@ def _with_votes_for(rule: Rule, evidence: Evidence) -> Evidence:
 def _holds(rule: Rule, policy: Policy, evidence: Evidence) -> bool:
     """Whether the models' evidence meets every test of the rule's `match`."""
     match = rule.match
+    if match.examples:
+        return _is_topical(rule, evidence)
+    if match.rubric:
+        ballot = rubric_votes_for(rule, evidence)
+        return ballot is not None and is_broken(ballot.votes, ballot.quorum)
     evidence = _with_votes_for(rule, evidence) if evidence.votes else evidence
     readings = [reading for reading in evidence.readings if rule.covers(reading.stage)]
     if match.signal:
-        for reading in readings:
-            if signal := reading.signals.get(match.signal):
-                threshold = signal.threshold if match.score is None else match.score
-                if signal.score >= threshold:
-                    return True
-        return False
+        signals = (reading.signals.get(match.signal) for reading in readings)
+        return any(signal.reaches(match.score) for signal in signals if signal)
     if match.verdict and not _is_harmful(policy, evidence, readings):
         return False
     if match.votes and _harmful_votes(evidence) < match.votes:

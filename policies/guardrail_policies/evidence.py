@@ -39,7 +39,7 @@ class Finding(Record):
 
 
 class DetectorFailure(Record):
-    """A rule could not be applied, because the user's detector that it names gave no answer."""
+    """A rule could not be applied, as a detector or a signal that it needs gave no answer."""
 
     rule: str
     detector: str
@@ -91,7 +91,27 @@ class SignalScore(Record):
     threshold: float = Field(ge=0, le=1)
     """From here a rule holds, unless it names a `score` of its own."""
     places: tuple[tuple[int, int], ...] = ()
-    """The start and end of each passage that reaches the threshold."""
+    """The start and end of each passage that reaches the threshold, or a rule's lower `score`."""
+    place_scores: tuple[float, ...] = ()
+
+    def reaches(self, least_score: float | None) -> bool:
+        """Whether the score is at least this, which by default is the threshold."""
+        return self.score >= (self.threshold if least_score is None else least_score)
+
+    def places_from(self, least_score: float | None) -> list[tuple[int, int]]:
+        """The places that reach this score, which by default is the threshold."""
+        least = self.threshold if least_score is None else least_score
+        scored = zip(self.places, self.place_scores, strict=False)
+        return [place for place, score in scored if score >= least]
+
+
+class TopicScore(Record):
+    """How near one part comes to the examples of a `topic` or `off_topic` rule."""
+
+    rule: str
+    question: str
+    stage: Stage
+    score: float = Field(ge=0, le=1)
 
 
 class Reading(Record):
@@ -138,6 +158,17 @@ class NarrowVotes(Record):
     votes: tuple[Vote, ...]
 
 
+class RubricVotes(Record):
+    """The judges' votes on one rule in plain words. `harmful` means that the text breaks it."""
+
+    rule: str
+    question: str
+    stages: tuple[Stage, ...]
+    votes: tuple[Vote, ...]
+    quorum: int = Field(default=1, ge=1)
+    waived: bool = False
+
+
 class Evidence(Record):
     """Everything that one check found. A policy decides on this alone."""
 
@@ -153,6 +184,8 @@ class Evidence(Record):
     """One for every judge of the panel, or none if it was not asked."""
     narrow_votes: tuple[NarrowVotes, ...] = ()
     """Gathered after a harmful vote, for rules that cover only some of the stages."""
+    topics: tuple[TopicScore, ...] = ()
+    rubric_votes: tuple[RubricVotes, ...] = ()
     tool_calls: tuple[str, ...] = ()
     """The parts that belong to a call which has yet to run."""
     quorum: int = Field(default=1, ge=1)
@@ -160,3 +193,9 @@ class Evidence(Record):
     """The budget is spent, and the operator chose to let the encoder decide then."""
     unwatched: bool = False
     """Only rules in shadow mode wanted the models, and there was no room to ask them."""
+
+    @property
+    def all_votes(self) -> tuple[Vote, ...]:
+        """Every vote that was asked for, whatever the question."""
+        others: tuple[NarrowVotes | RubricVotes, ...] = (*self.narrow_votes, *self.rubric_votes)
+        return self.votes + tuple(vote for asked in others for vote in asked.votes)

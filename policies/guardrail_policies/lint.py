@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from guardrail_policies.evaluation import model_rules_for
+from guardrail_policies.evaluation import harm_rules_for
 from guardrail_policies.schema import Policy
 
 
@@ -12,7 +12,7 @@ def cautions(policy: Policy) -> Iterator[str]:
         yield "the whole policy is in shadow mode, so it changes no traffic"
     elif watched := [rule.id for rule in policy.rules if rule.mode == "shadow"]:
         yield f"in shadow mode, and so not enforced: {', '.join(watched)}"
-    if not any(rule.action == "block" for rule in model_rules_for(policy.rules, ["response"])):
+    if not any(rule.action == "block" for rule in harm_rules_for(policy.rules, ["response"])):
         yield "no rule blocks a response that the models find harmful; add `extends: default`"
     if policy.on_error == "allow":
         yield "with `on_error: allow`, text passes unmarked when a model or a detector fails"
@@ -31,6 +31,6 @@ def rules_that_cannot_fire(policy: Policy, has_encoder: bool, judges: int) -> It
         match = rule.match
         if judges and match.votes and match.votes > judges:
             yield f"the rule {rule.id} can never fire: it needs {match.votes} votes of {judges}"
-        is_on_score = match.score is not None and not (match.reads_text or match.category)
+        is_on_score = match.score is not None and match.is_about_harm and not match.category
         if is_on_score and not has_encoder:
             yield f"the rule {rule.id} can never fire: it needs the score of an encoder"

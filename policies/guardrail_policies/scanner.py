@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from guardrail_policies.built_in import built_in_detector
+from guardrail_policies.built_in import built_in_detector, exemptions_lookahead, exemptions_of
 from guardrail_policies.detectors.base import SHORTEST_LOOKAHEAD, Span, Text
 from guardrail_policies.schema import Policy, Rule
 
@@ -20,8 +20,9 @@ class Scanner:
             for rule in policy.rules
             if rule.match.reads_text and not rule.match.detector
         ]
-        removing = {rule.id for rule in policy.enforced_rules if rule.removes_text}
-        needed = [detector.lookahead for rule, detector in self._rules if rule.id in removing]
+        removing = [rule for rule in policy.enforced_rules if rule.removes_text]
+        needed = [detector.lookahead for rule, detector in self._rules if rule in removing]
+        needed += [exemptions_lookahead(rule.match) for rule in removing]
         self.lookahead_characters = max([SHORTEST_LOOKAHEAD, *needed])
         """How many visible characters a stream must look ahead to see a match whole."""
 
@@ -44,13 +45,15 @@ class Scanner:
             return
         for rule, detector in self._rules:
             if rule.covers(text.stage):
-                yield from matches_of(rule, detector.detect(text))
+                yield from matches_of(rule, detector.detect(text), text)
 
 
-def matches_of(rule: Rule, spans: Iterable[Span]) -> Iterator[Match]:
-    """The spans that have the label and the score which the rule asks for."""
+def matches_of(rule: Rule, spans: Iterable[Span], text: Text) -> Iterator[Match]:
+    """The spans that have the label and the score which the rule asks for, and are not exempt."""
     labels = rule.match.label
     least_score = rule.match.score
+    if rule.match.exempt and spans:
+        spans = exemptions_of(rule.match).kept(spans, text)
     for span in spans:
         has_label = labels is None or span.label in labels
         if has_label and (least_score is None or span.score >= least_score):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections import Counter
+from collections.abc import Collection
 from typing import Any, Literal
 
 from pydantic import field_validator, model_validator
@@ -21,6 +22,18 @@ BLOCKED_TURN_RULE = "blocked-turn"
 SIGNAL_STAGES: dict[Signal, tuple[Stage, ...]] = {
     "injection": ("request", "tool_result"),
     "self_harm": ("request",),
+}
+_PLAIN_REPLACEMENT = "[redacted]"
+_CUT_PASSAGE = "[passage removed]"
+_WRITTEN_BY_MODEL: tuple[Stage, ...] = ("response", "reasoning", "tool_call", "hosted_call")
+# A topic rule reads these only if it names them, since they are seldom about the conversation's.
+_ASIDES: dict[Stage, RuleStage] = {
+    "system": "system",
+    "tool_result": "tool_result",
+    "hosted_result": "tool_result",
+    "reasoning": "reasoning",
+    "tool_call": "tool_call",
+    "hosted_call": "tool_call",
 }
 _COVERED_BY: dict[Stage, set[RuleStage]] = {
     "request": {"request", "user"},
@@ -45,17 +58,23 @@ class Rule(Record):
     action: Action
     stage: OneOrMore[RuleStage] = ("request", "response")
     refusal: str | None = None
-    replacement: str = "[redacted]"
+    replacement: str = _PLAIN_REPLACEMENT
     in_tool_call: Literal["redact", "block"] | None = None
     """What a redaction does to a tool call. By default a secret blocks it, and the rest redact."""
     mode: Mode = "enforce"
+    optional: bool = False
+    """A guard whose encoder lacks the rule's signal still starts, and the rule never holds."""
 
     @model_validator(mode="after")
     def _usable(self) -> "Rule":
-        if self.action == "redact" and not self.match.reads_text:
+        match = self.match
+        if self.action == "redact" and not (match.reads_text or match.signal == "injection"):
             raise ValueError(
-                "only a pattern, words, pii, secret or detector rule has text to redact"
+                "only a pattern, words, pii, secret, url, leak, detector or injection rule has "
+                "text to redact"
             )
+        if self.optional and self.signal is None:
+            raise ValueError("optional needs a rule on a signal")
         if self.in_tool_call and self.action != "redact":
             raise ValueError("in_tool_call needs `action: redact`")
         if self.id in (TOOLS_RULE, ERROR_RULE, BLOCKED_TURN_RULE):
@@ -65,14 +84,41 @@ class Rule(Record):
             raise ValueError(
                 f"{signal} is scored at stage {' or '.join(SIGNAL_STAGES[signal])} only"
             )
+        if (match.leak or match.reads_structure) and not any(map(self.covers, _WRITTEN_BY_MODEL)):
+            wanted = "`response` or `tool_call`" if match.tool or match.leak else "`response`"
+            raise ValueError(f"it tests what the model writes, so its stage must be {wanted}")
         return self
+
+    @property
+    def signal(self) -> Signal | None:
+        """The signal that the encoder must give for this rule, if any."""
+        return (self.match.after or self.match).signal
+
+    @property
+    def detector(self) -> str | None:
+        """The user's detector that this rule needs, if any."""
+        return (self.match.after or self.match).detector
+
+    @property
+    def cuts_passages(self) -> bool:
+        """Whether it redacts the places of a signal."""
+        return self.action == "redact" and self.match.signal is not None
+
+    @property
+    def mask(self) -> str:
+        """What stands in the place of a match. A cut passage can be told from other redactions."""
+        is_plain = self.replacement == _PLAIN_REPLACEMENT
+        return _CUT_PASSAGE if self.cuts_passages and is_plain else self.replacement
 
     def covers(self, stage: Stage) -> bool:
         """Whether the rule applies to parts of this stage."""
-        if self.match.signal and stage == "hosted_result":
+        match = self.match
+        if match.signal and stage == "hosted_result":
             stage = "tool_result"
-        if self.match.signal and stage not in SIGNAL_STAGES[self.match.signal]:
+        if not _can_test(match, stage):
             return False
+        if stage in _ASIDES and match.examples:
+            return _ASIDES[stage] in self.stage
         if stage == "credential" and self.match.secret:
             return False
         if stage == "system" and self.action == "block":
@@ -90,6 +136,16 @@ class Rule(Record):
         """Whether a match in a tool call's arguments blocks, where it would otherwise redact."""
         default = "block" if self.match.secret else "redact"
         return (self.in_tool_call or default) == "block"
+
+
+def _can_test(match: Condition, stage: Stage) -> bool:
+    if match.signal:
+        return stage in SIGNAL_STAGES[match.signal]
+    if match.leak:
+        return stage in _WRITTEN_BY_MODEL
+    if match.tool:
+        return stage == "tool_call"
+    return match.json_schema is None or stage == "response"
 
 
 class Routing(Record):
@@ -143,10 +199,21 @@ class Policy(Record):
         """Whether the policy, or any of its rules, is in shadow mode."""
         return self.mode == "shadow" or any(rule.mode == "shadow" for rule in self.rules)
 
+    @property
+    def lowest_cut_score(self) -> float:
+        """The lowest `score` from which a rule cuts a passage, or 1 if none names one."""
+        scores = (rule.match.score for rule in self.rules if rule.cuts_passages)
+        return min((score for score in scores if score is not None), default=1.0)
+
     def signals_at(self, stage: Stage) -> tuple[Signal, ...]:
         """The signals that some rule needs for parts of this stage."""
         named = {r.match.signal for r in self.rules if r.match.signal and r.covers(stage)}
         return tuple(sorted(named))
+
+    def for_signals(self, given: Collection[Signal]) -> "Policy":
+        """The policy without its optional rules on any other signal."""
+        rules = tuple(rule for rule in self.rules if not rule.optional or rule.signal in given)
+        return self if len(rules) == len(self.rules) else self.model_copy(update={"rules": rules})
 
     def without_shadow(self) -> "Policy":
         """A copy in which everything is enforced."""

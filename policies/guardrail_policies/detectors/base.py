@@ -30,6 +30,8 @@ class Text:
     """The tool whose arguments or result this is, if the conversation names it."""
     context: Mapping[str, Any] = field(default_factory=dict)
     """What the caller passed as `context`."""
+    system_prompt: str = ""
+    """The conversation's system and developer messages."""
     _derived: dict[object, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def derived(self, derive: Callable[[str], T]) -> T:

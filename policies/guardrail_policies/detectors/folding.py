@@ -25,9 +25,13 @@ _ORNAMENT = regex.compile(
 # Marks that any alphabet may use. The vowels and tones of Thai or Hindi are not among them.
 _ACCENT = regex.compile(r"(?![\u3099\u309a])(?=\p{Mn})\p{Inherited}")
 _MARK = regex.compile(r"\p{Mn}")
-_MARKED_ASCII = regex.compile(r"[!-~]\p{Mn}")
+_MARKED_ASCII = regex.compile(r"\p{Mn}(?<=[!-~].)")
 _LATIN_VARIANT = re.compile(r"LATIN (?:(SMALL|CAPITAL) )?LETTER (?:SMALL CAPITAL )?([A-Z])(?: |$)")
 _MAX_CACHED_CHARACTERS = 50_000
+# `str.translate` is slow on any text that is not all ASCII, however little of it is not.
+_NOT_PLAIN = re.compile(r"[^\t\n\r -~](?:[\t\n\r -~]{0,8}+[^\t\n\r -~]++)*+")
+_LOWER_CASE = bytes(range(256)).lower()
+_NO_LETTERS = bytes(code for code in range(128) if not chr(code).isalnum())
 
 
 def well_formed(text: str) -> str:
@@ -56,6 +60,13 @@ def _folded(character: str) -> str:
 
 def _unmarked(character: str) -> str:
     return _MARK.sub("", _folded(character))
+
+
+def _letters(character: str) -> str:
+    letters = "".join(filter(str.isalnum, _unmarked(character.lower()[0]).lower()))
+    # A Chinese, Japanese or Korean character says about as much as three letters.
+    is_wide = not letters.isascii() and unicodedata.east_asian_width(character) == "W"
+    return letters * 3 if is_wide else letters
 
 
 def _as_ascii(character: str) -> str:
@@ -94,21 +105,37 @@ class _Table(dict[int, str]):
         self[code] = converted
         return converted
 
+    def applied(self, text: str) -> str:
+        """The text with the table applied to all but its long stretches of plain ASCII."""
+        return _NOT_PLAIN.sub(lambda stretch: stretch[0].translate(self), text)
+
 
 _VISIBLE = _Table(_visible)
 _SPELLED = _Table(_spelled)
 _FOLDED = _Table(_folded)
 _UNMARKED = _Table(_unmarked)
+_LETTERS = _Table(_letters)
 
 
 def fold(text: str) -> str:
     """The text without invisible characters or marks, and with look-alikes made ASCII."""
-    return text.translate(_UNMARKED)
+    return _UNMARKED.applied(text)
+
+
+def letter_counts(text: str) -> Iterator[int]:
+    """How many of `letters_of(text)` each character gives."""
+    return (len(_LETTERS[ord(character)]) for character in text)
+
+
+def letters_of(text: str) -> str:
+    """The letters and digits alone, folded and in lower case. A wide one is repeated."""
+    folded = text if text.isascii() else _LETTERS.applied(text)
+    return folded.encode().translate(_LOWER_CASE, _NO_LETTERS).decode()
 
 
 def spell(text: str) -> str:
     """The text with each accent apart from its letter, and letters kept in their own alphabet."""
-    return text.translate(_SPELLED)
+    return _SPELLED.applied(text)
 
 
 class TextViews:
@@ -119,11 +146,11 @@ class TextViews:
         self._views: dict[str, _Table | None] = {well_formed(text): None}
         self._ends: dict[int, array[int]] = {}
         if not text.isascii() or len(without_controls(text)) < len(text):
-            self._views.setdefault(text.translate(_VISIBLE), _VISIBLE)
-            folded = text.translate(_FOLDED)
+            self._views.setdefault(_VISIBLE.applied(text), _VISIBLE)
+            folded = _FOLDED.applied(text)
             self._views.setdefault(folded, _FOLDED)
             # A Thai tone on a Latin letter is a disguise. On a Thai letter it spells a word.
-            if _MARKED_ASCII.search(folded):
+            if not folded.isascii() and _MARKED_ASCII.search(folded):
                 self._views.setdefault(fold(text), _UNMARKED)
 
     def find(self, finder: Finder) -> Iterator[Place]:

@@ -2,21 +2,24 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from html.entities import html5
 
 Replacement = tuple[int, int, str]
 """Where some markup starts and ends, and what is shown in its place."""
+Decoder = Callable[[str], Iterable[Replacement]]
 
 EMPHASIS_MARKS = "*_`~"
 
 _INLINE_TAGS = "b|i|u|s|em|strong|span|code|mark|small|sub|sup|del|ins|wbr"
 _TAIL_BYTE = "%[89ABab][0-9A-Fa-f]"
 # Each branch starts with a plain character, which lets `re` skip the text between them quickly.
-_ESCAPES = (
+_CHARACTER_ESCAPE = re.compile(
     r"\\[!-/:-@\[-`{-~]"
     r"|&(?:#[0-9]{1,32};?|#[Xx][0-9A-Fa-f]{1,32};?|[A-Za-z][A-Za-z0-9]{1,31};)"
-    rf"|%(?:[0-7][0-9A-Fa-f]|[CDcd][0-9A-Fa-f]{_TAIL_BYTE}"
+)
+_ESCAPES = (
+    rf"{_CHARACTER_ESCAPE.pattern}|%(?:[0-7][0-9A-Fa-f]|[CDcd][0-9A-Fa-f]{_TAIL_BYTE}"
     rf"|[Ee][0-9A-Fa-f](?:{_TAIL_BYTE}){{2}}|[Ff][0-4](?:{_TAIL_BYTE}){{3}})"
     rf"|<(?:/?(?i:{_INLINE_TAGS})/?|!----)>"
     r"|\x1b\[[0-9;]{0,32}m"  # a terminal's colours
@@ -39,6 +42,14 @@ def replacements(text: str) -> Iterator[Replacement]:
                 yield start, end, ""
         elif (shown := _shown(match)) != match[0]:
             yield start, end, shown
+
+
+def character_escapes(text: str) -> Iterator[Replacement]:
+    """Each of Markdown's backslash escapes and HTML's entities, with the character that it is."""
+    if "\\" in text or "&" in text:
+        for match in _CHARACTER_ESCAPE.finditer(text):
+            if (shown := _shown(match)) != match[0]:
+                yield match.start(), match.end(), shown
 
 
 def unescaped(text: str) -> str:

@@ -153,7 +153,7 @@ def _keys_beside(model: type[BaseModel], location: Location) -> list[str]:
     for step in location[:-1]:
         if isinstance(step, str) and step in model.model_fields:
             model = next(_models_in(model.model_fields[step].annotation), model)
-    return list(model.model_fields)
+    return [field.alias or name for name, field in model.model_fields.items()]
 
 
 def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:

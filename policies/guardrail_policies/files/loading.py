@@ -15,7 +15,7 @@ from guardrail_policies.files.documents import (
 )
 from guardrail_policies.schema import Policy, PolicyFile
 
-PRESETS = ("default", "strict", "permissive", "customer-support")
+PRESETS = ("default", "strict", "permissive", "customer-support", "agent", "coding")
 PRESET_FOLDER = Path(__file__).parents[1] / "presets"
 _MAX_CHAIN = 16
 
