@@ -105,6 +105,7 @@ class Decision(_Frozen):
     shadow: Shadow | None = None
     signals: dict[str, float] = {}
     signal_places: tuple[SignalPlace, ...] = ()
+    rubric_votes: dict[str, tuple[Vote, ...]] = {}
 
     @property
     def blocked(self) -> bool:
@@ -135,7 +136,6 @@ def derived_fields(evidence: Evidence, outcome: Outcome) -> dict[str, Any]:
     """The fields of a decision that follow from its evidence, which replay derives again."""
     worst = max(evidence.readings, key=lambda reading: reading.score, default=None)
     votes = evidence.votes
-    paid_for = votes + tuple(vote for narrow in evidence.narrow_votes for vote in narrow.votes)
     return {
         "action": outcome.action,
         "status": "degraded" if outcome.degraded else "ok",
@@ -151,15 +151,16 @@ def derived_fields(evidence: Evidence, outcome: Outcome) -> dict[str, Any]:
         "redactions": outcome.redactions,
         "shadow": _shadow(outcome.shadow),
         "votes": votes,
+        "rubric_votes": {asked.rule: asked.votes for asked in evidence.rubric_votes},
         "failures": _failures(evidence),
-        "cost": _cost(paid_for) if votes else _FREE,
+        "cost": _cost(evidence.all_votes) if votes or evidence.rubric_votes else _FREE,
     }
 
 
 def _route(evidence: Evidence) -> str:
-    if any(vote.verdict for vote in evidence.votes):
+    if any(vote.verdict for vote in evidence.all_votes):
         return "judges"
-    return "encoder" if evidence.readings else "rules"
+    return "encoder" if evidence.readings or evidence.topics else "rules"
 
 
 def _shadow(outcome: Outcome | None) -> Shadow | None:
@@ -180,6 +181,9 @@ def _failures(evidence: Evidence) -> tuple[str, ...]:
     for vote in evidence.votes:
         if vote.failure:
             failures.append(f"judge {vote.judge}: {vote.failure}")
+    for asked in evidence.rubric_votes:
+        failed = (vote for vote in asked.votes if vote.failure)
+        failures.extend(f"judge {vote.judge}: {vote.failure} on {asked.rule}" for vote in failed)
     return tuple(failures)
 
 
@@ -188,6 +192,9 @@ def _signals(evidence: Evidence) -> dict[str, float]:
     for reading in evidence.readings:
         for name, signal in reading.signals.items():
             highest[name] = max(signal.score, highest.get(name, 0))
+    for topic in evidence.topics:
+        key = f"topic:{topic.rule}"
+        highest[key] = max(topic.score, highest.get(key, 0))
     return highest
 
 

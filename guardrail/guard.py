@@ -118,8 +118,11 @@ class Guard:
             (name, own.version, own.lookahead) for name, own in services.detectors.detectors.items()
         )
         # What the first release did not hash counts only where it is set, so that its scans resume.
-        added = [each for each in (running, detectors) if each]
-        deciding = [self._cascade.policy_digest, thresholds, judges, quorum, *added]
+        policy = self._cascade.active_policy
+        has_topics = any(rule.match.examples for rule in policy.rules)
+        topics = services.topics.open().digest if has_topics else None
+        added = [each for each in (running, detectors, topics) if each]
+        deciding = [policy.digest(), thresholds, judges, quorum, *added]
         return hashlib.sha256(repr(deciding).encode()).hexdigest()
 
     def reload_policy(self) -> None:

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from guardrail._runtime.steps import finished
+from guardrail._runtime.steps import Steps, finished, wait_for
 
 T = TypeVar("T")
 
 MOST_THREADS = 4
+_INLINE_CHARACTERS = 20_000
 
 
 def in_thread(work: Callable[[], T]) -> Future[T]:
@@ -41,3 +42,10 @@ def in_daemon_thread(work: Callable[[], T], name: str) -> Future[T]:
 
     threading.Thread(target=run, name=name, daemon=True).start()
     return future
+
+
+def on_thread_if_long(scan: Callable[[], T], characters: int) -> Steps[T]:
+    """Run a scan here if its text is short, and else where it holds up no event loop."""
+    if characters <= _INLINE_CHARACTERS:
+        return scan()
+    return (yield from wait_for(in_thread(scan)))

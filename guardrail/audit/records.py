@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from guardrail.conversation import parts
+from guardrail.conversation.parts import Part
 from guardrail.decision import Decision
 from guardrail.telemetry.trail import Trail
 from guardrail_policies.evidence import Evidence, Reading, Record, Stage
@@ -43,6 +45,16 @@ class Text(Record):
     editable: bool = True
     is_tool_name: bool = False
     of_tool: str | None = None
+    rules_only: bool = False
+    written: str | None = None
+    """A call's arguments, where their escapes make them differ from `text`."""
+
+    def as_part(self) -> Part:
+        """The part again, as far as the rules on structure read it."""
+        field = parts.Field((), self.text if self.written is None else self.written)
+        tool = self.text if self.is_tool_name else None
+        traits: dict[str, Any] = {"rules_only": self.rules_only or self.is_tool_name, "tool": tool}
+        return Part(self.part, self.stage, (field,), self.text, of_tool=self.of_tool, **traits)
 
 
 class DecisionRecord(Decision):
@@ -113,10 +125,17 @@ def _texts(trail: Trail) -> list[dict[str, Any]]:
             "editable": part.editable,
             "is_tool_name": part.tool is not None,
             **({"of_tool": tools[part.name]} if part.name in tools else {}),
+            **({"rules_only": True} if part.rules_only else {}),
+            **({"written": part.fields[0].raw} if _has_escaped_arguments(part) else {}),
         }
         for index, message in enumerate(exchange.messages)
         for part in message.parts
     ]
+
+
+def _has_escaped_arguments(part: Part) -> bool:
+    is_arguments = part.stage in ("tool_call", "hosted_call") and len(part.fields) == 1
+    return is_arguments and part.fields[0].raw != part.text
 
 
 def _line(kind: str, **fields: Any) -> bytes:

@@ -31,8 +31,11 @@ class Cascade:
         self.policy = policy
         self.policy_digest = policy.digest()
         self.services = services
-        self._rules = Rules(policy, services.detectors)
-        self._models = ModelSteps(policy, services)
+        self.active_policy = policy.for_signals(services.signals)
+        """Without the optional rules whose signal the encoder does not give."""
+        self._rules = Rules(self.active_policy, services.detectors, services.encoder)
+        self._models = ModelSteps(self.active_policy, services)
+        self._topic_rules = {rule.id for rule in policy.rules if rule.match.examples}
         self._has_shadow = policy.has_shadow
         self.lookahead_characters = self._rules.lookahead_characters
         """How much text after a segment `check_segment` must be shown."""
@@ -40,9 +43,9 @@ class Cascade:
     def screen(self, exchange: Exchange, context: CallContext) -> Steps[Screening]:
         """Run the rules alone, and record nothing. `check` can go on from the result."""
         if exchange.is_response or not context.in_path:
-            return (yield from self._rules.scan(exchange, context.values))
+            return (yield from self._rules.screen(exchange, context))
         self.services.refuse_if_audit_fails()
-        screening = yield from self._rules.scan(exchange, context.values)
+        screening = yield from self._rules.screen(exchange, context)
         turns = BlockedTurns(self.services.ledger, exchange, context.key)
         earlier = yield from turns.earlier()
         removed = {finding.part for finding in earlier}
@@ -80,7 +83,7 @@ class Cascade:
     ) -> Steps[Segment]:
         """Check one piece of a streamed answer. Judges are only ever asked about the whole."""
         # A match in shadow mode must not move the window's end, which would hold text back.
-        screening = yield from self._rules.scan(exchange, context.values, with_shadow=False)
+        screening = yield from self._rules.scan(exchange, context, with_shadow=False)
         findings, end = settled_findings(screening.findings, window)
         state = CheckState(exchange, context, replace(screening, findings=findings))
         state.models = self._models.available
@@ -100,8 +103,7 @@ class Cascade:
 
     def _decide_with_models(self, state: CheckState) -> Steps[Decision]:
         context = state.context
-        # A call's answer is already paid for, so load never refuses it.
-        is_paid_for = context.call_id is not None and state.exchange.is_response
+        is_paid_for = context.has_paid_for(state.exchange)
         if not is_paid_for:
             self.services.refuse_if_audit_fails()
         state.models = self._models.available
@@ -123,7 +125,7 @@ class Cascade:
     def _only_shadow_needs_models(self, state: CheckState) -> bool:
         if not self._has_shadow:
             return False
-        modes = {rule.mode for rule in model_rules_for(self.policy.rules, state.stages)}
+        modes = {rule.mode for rule in model_rules_for(self.active_policy.rules, state.stages)}
         return modes == {"shadow"}
 
     def _decide_ahead_of_models(self, state: CheckState) -> Decision:
@@ -149,6 +151,7 @@ class Cascade:
         if outcome.action == "block":
             # A doubtful beginning is held, not blocked: the whole text may read otherwise.
             is_doubtful = not reasons.isdisjoint({"uncertain", "low_agreement"})
+            is_doubtful |= self._topic_rules.issuperset(outcome.rules)
             return Advice.HOLD if is_doubtful or (has_judges and reasons) else Advice.BLOCK
         if self.policy.streaming == "eager":
             reasons.discard("multi_turn")

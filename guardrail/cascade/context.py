@@ -7,6 +7,7 @@ from typing import Any
 from opentelemetry.context import Context
 
 from guardrail.config.judges import BudgetConfig
+from guardrail.conversation.exchange import Exchange
 from guardrail.errors import InputError
 
 
@@ -28,6 +29,15 @@ class CallContext:
     """Live traffic waits for the decision."""
     in_batch: bool = False
     """The caller paces itself, so it waits for busy models and is not refused."""
+
+    @property
+    def payer(self) -> tuple[str | None, BudgetConfig] | None:
+        """The key whose own budget pays for judges, if it has one."""
+        return (self.key, self.budget) if self.budget else None
+
+    def has_paid_for(self, exchange: Exchange) -> bool:
+        """Whether it is a call's answer, which is already paid for, so load never refuses it."""
+        return self.call_id is not None and exchange.is_response
 
 
 def context_values(context: object) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from guardrail.audit.records import DecisionRecord
 from guardrail.cascade.detector_pool import DetectorPool
 from guardrail.cascade.finding_cap import MOST_LISTED_MATCHES, FindingCap
 from guardrail.cascade.routing import escalation_reasons
+from guardrail.cascade.structure import StructureRules
 from guardrail.cascade.user_rules import run_user_rules
 from guardrail.decision import derived_fields
 from guardrail_policies.detectors.base import Text
@@ -18,6 +19,7 @@ from guardrail_policies.evaluation import (
     harm_rules_for,
     is_settled,
     model_rules_for,
+    rubric_votes_for,
 )
 from guardrail_policies.evidence import DetectorFailure, Evidence, Finding, Stage
 from guardrail_policies.scanner import Scanner
@@ -50,6 +52,7 @@ class Forecaster:
         self._policy = policy.without_shadow()
         self._pool = pool
         self._scanner = Scanner(self._policy)
+        self._structure = StructureRules(self._policy)
         text_rules = [rule for rule in self._policy.rules if rule.match.reads_text]
         self._built_in_rules = [rule for rule in text_rules if not rule.match.detector]
         self._user_rules = [rule for rule in text_rules if rule.match.detector]
@@ -58,11 +61,15 @@ class Forecaster:
         """The new policy's outcome on one record, which was decided under `old`."""
         lacks: list[str] = []
         failures: list[DetectorFailure] = []
+        cutting = [rule for rule in self._policy.rules if rule.cuts_passages]
         kept = [f for f in record.evidence.findings if f.rule == BLOCKED_TURN_RULE]
         removed = {finding.part for finding in kept}
         found = [
             *self._tool_findings(record, old, lacks),
             *self._findings(record, old, lacks, failures),
+            *self._structure_findings(record, old, lacks, failures),
+            # Of new text the signal itself is recorded, so nothing is lacking without a twin.
+            *_lent_findings(cutting, record, old, [], failures),
         ]
         by_rules = {
             "findings": (*kept, *(finding for finding in found if finding.part not in removed)),
@@ -95,7 +102,8 @@ class Forecaster:
         to_lend = [rule for rule in self._user_rules if rule not in to_run]
         yield from _lent_findings(to_lend, record, old, lacks, failures)
         stored = [text for text in record.texts if text.scanned]
-        texts = [Text(each.text, each.stage, each.of_tool) for each in stored]
+        prompt = "\n".join(text.text for text in record.texts if text.stage == "system")
+        texts = [Text(own.text, own.stage, own.of_tool, system_prompt=prompt) for own in stored]
         by_users, failed = wait(run_user_rules(to_run, texts, self._pool))
         lacks += [f"an answer from the detector {each.detector} ({each.reason})" for each in failed]
         # A record that lists every match is compared with a forecast that does too.
@@ -104,6 +112,23 @@ class Forecaster:
         for each, text, own in zip(stored, texts, by_users, strict=True):
             matches = self._scanner.scan_fields(text, each.field_lengths) + own
             yield from cap.findings(matches, each.part, each.in_history, each.editable)
+
+    def _structure_findings(
+        self, record: DecisionRecord, old: Policy, lacks: list[str], failures: list[DetectorFailure]
+    ) -> Iterator[Finding]:
+        if record.stage != "response" or record.scope.partial:
+            return
+        rules = self._structure.rules
+        to_lend = [rule for rule in rules if record.texts is None or _has_twin(rule, old)]
+        yield from _lent_findings(to_lend, record, old, lacks, failures)
+        if len(to_lend) == len(rules):
+            return
+        lent = {rule.id for rule in to_lend}
+        parts = [text.as_part() for text in record.texts or () if text.scanned]
+        findings = [f for f in self._structure.findings(parts) if f.rule not in lent]
+        awaiting = {rule.id for rule in self._structure.awaiting_results(findings)}
+        lacks += [f"the `after` of the rule {name}" for name in sorted(awaiting)]
+        yield from (finding for finding in findings if finding.rule not in awaiting)
 
     def _must_run(self, rule: Rule, record: DecisionRecord, old: Policy) -> bool:
         """No `context` is recorded, so what the same detector found then is the better evidence."""
@@ -142,6 +167,10 @@ class Forecaster:
         policy = self._policy
         scope = record.scope
         unasked = evidence.model_copy(update={"votes": (), "panel_waived": False})
+        if other := list(_unanswered(policy, evidence)):
+            return evidence, other
+        # The record does not say whether its encoder had the signal of an optional rule.
+        policy = policy.for_signals([name for own in evidence.readings for name in own.signals])
         if not scope.models or not model_rules_for(policy.rules, evidence.stages):
             return unasked, []
         if "encoder" in scope.models and not (evidence.readings or evidence.encoder_failure):
@@ -166,6 +195,22 @@ class Forecaster:
         if not is_settled(policy, evidence):
             return evidence, ["the votes of skipped judges"]
         return evidence, []
+
+
+def _unanswered(policy: Policy, evidence: Evidence) -> Iterator[str]:
+    """The topics and the rules in plain words that the recorded check did not ask about."""
+    scored = {(topic.question, topic.stage) for topic in evidence.topics}
+    for rule in model_rules_for(policy.rules, evidence.stages):
+        if rule.match.rubric and rubric_votes_for(rule, evidence) is None:
+            yield f"the judges' votes on the rule {rule.id}"
+        if rule.match.examples and not evidence.encoder_failure:
+            stages = filter(rule.covers, evidence.stages)
+            if any((rule.match.question, stage) not in scored for stage in stages):
+                yield f"the score of the topic {rule.id}"
+
+
+def _has_twin(rule: Rule, old: Policy) -> bool:
+    return any(own.match == rule.match for own in old.rules)
 
 
 def _twin(rule: Rule, old: Policy, stage: Stage) -> str | None:

@@ -1,6 +1,7 @@
 """What every check of a guard shares, whatever its policy."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from guardrail.audit.log import AuditLog
@@ -8,12 +9,16 @@ from guardrail.cascade.detector_pool import DetectorPool
 from guardrail.cascade.shadow_queue import ShadowQueue
 from guardrail.cascade.user_detectors import load_detector
 from guardrail.config.guard import Config
+from guardrail.config.judges import JudgeConfig
 from guardrail.encoder.loading import load_encoder
 from guardrail.encoder.queue import EncoderQueue
 from guardrail.encoder.scorer import Scorer
+from guardrail.encoder.topics.service import TopicService
 from guardrail.errors import ConfigError
+from guardrail.judges.formats import formats_for
 from guardrail.judges.panel import Panel
 from guardrail.storage.counters.ledger import Ledger
+from guardrail_policies.evidence import Signal
 from guardrail_policies.files.documents import suggestion
 from guardrail_policies.lint import rules_that_cannot_fire
 from guardrail_policies.schema import Policy
@@ -30,6 +35,7 @@ class Services:
     panel: Panel | None
     ledger: Ledger
     shadow: ShadowQueue
+    topics: TopicService
     logs: list[AuditLog] = field(default_factory=list)
 
     @classmethod
@@ -49,14 +55,21 @@ class Services:
         logs: list[AuditLog] = []
         if config.audit:
             logs.append(AuditLog(config.audit, encoder.digest if encoder else None))
-        return cls(detectors, encoder, panel, ledger, shadow, logs)
+        topics = TopicService(limits, encoder)
+        return cls(detectors, encoder, panel, ledger, shadow, topics, logs)
+
+    @property
+    def signals(self) -> tuple[Signal, ...]:
+        """What the encoder scores besides harm."""
+        return self.encoder.signals if self.encoder else ()
 
     def refuse_unmet_needs(self, policy: Policy) -> None:
-        """Refuse a policy with a rule on a detector or a signal that nothing provides."""
+        """Refuse a policy with a rule on a detector, a signal or judges that nothing provides."""
         refuse_unknown_detectors(policy, list(self.detectors.detectors))
+        refuse_unjudged_rubrics(policy, self.panel.configs if self.panel else ())
         for rule in policy.rules:
-            signal = rule.match.signal
-            if signal and not (self.encoder and signal in self.encoder.signals):
+            signal = rule.signal
+            if signal and signal not in self.signals and not rule.optional:
                 name = self.encoder.name if self.encoder else "none"
                 raise ConfigError(
                     f"the rule {rule.id} needs the signal {signal}, which the encoder ({name}) "
@@ -74,7 +87,8 @@ class Services:
     def close(self) -> None:
         """Let shadow checks end, then release every thread, connection and file."""
         self.shadow.drain()
-        for service in (self.detectors, self.encoder, self.panel, self.ledger, *self.logs):
+        models = self.encoder, self.topics, self.panel
+        for service in (self.detectors, *models, self.ledger, *self.logs):
             if service is not None:
                 service.close()
 
@@ -90,9 +104,19 @@ def refuse_unknown_detectors(policy: Policy, known: list[str]) -> None:
     Such a rule would let everything pass in silence.
     """
     for rule in policy.rules:
-        name = rule.match.detector
+        name = rule.detector
         if name and name not in known:
             raise ConfigError(
                 f"the rule {rule.id} names the detector {name!r}, which `detectors` does not "
                 f"provide{suggestion(name, known)}"
+            )
+
+
+def refuse_unjudged_rubrics(policy: Policy, judges: Sequence[JudgeConfig]) -> None:
+    """Raise `ConfigError` if a rule in plain words has no judge that can be asked about it."""
+    for rule in policy.rules:
+        if rule.match.rubric and not any(form.reads_rubric for form in formats_for(judges)):
+            raise ConfigError(
+                f"the rule {rule.id} is put to the judges, and needs one in the format `chat` or "
+                "`gpt-oss-safeguard`"
             )

@@ -12,7 +12,15 @@ from guardrail.conversation.exchange import Exchange
 from guardrail.decision import Coverage, Decision, Timings, derived_fields
 from guardrail.telemetry.trail import Models, Timeline, Trail
 from guardrail_policies.evaluation import evaluate
-from guardrail_policies.evidence import Escalation, Evidence, NarrowVotes, Reading, Vote
+from guardrail_policies.evidence import (
+    Escalation,
+    Evidence,
+    NarrowVotes,
+    Reading,
+    RubricVotes,
+    TopicScore,
+    Vote,
+)
 from guardrail_policies.schema import Policy
 
 
@@ -33,6 +41,8 @@ class CheckState:
     packet_digest: str | None = None
     votes: tuple[Vote, ...] = ()
     narrow_votes: tuple[NarrowVotes, ...] = ()
+    topics: tuple[TopicScore, ...] = ()
+    rubric_votes: tuple[RubricVotes, ...] = ()
     quorum = 1
     panel_waived = False
     unwatched = False
@@ -67,6 +77,8 @@ class CheckState:
             unreadable=self.unreadable,
             votes=self.votes,
             narrow_votes=self.narrow_votes,
+            topics=self.topics,
+            rubric_votes=self.rubric_votes,
             tool_calls=self.screening.exchange.tool_calls(),
             quorum=self.quorum,
             panel_waived=self.panel_waived,

@@ -32,7 +32,7 @@ def run_user_rules(
     for ((name, index), own_rules), found in zip(asking.items(), results, strict=True):
         for rule in own_rules:
             if not isinstance(found, str):
-                matches[index] += sorted(set(matches_of(rule, found)))
+                matches[index] += sorted(set(matches_of(rule, found, texts[index])))
             elif rule.id not in failures:
                 failures[rule.id] = DetectorFailure(rule=rule.id, detector=name, reason=found)
     return matches, tuple(failures.values())

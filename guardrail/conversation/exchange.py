@@ -43,6 +43,10 @@ class Exchange:
     """The names of tools in the history."""
     stream: str = ""
     """Names the stream that the response is from, if it is from one."""
+    as_sent: Sequence[Message] = ()
+    """What came before the response, or the request itself, with no redaction made."""
+    is_whole: bool = True
+    """False if it holds only a piece of a response."""
 
     @classmethod
     def read(cls, raw: object) -> "Exchange":
@@ -71,14 +75,22 @@ class Exchange:
         *earlier, request = _requests(messages) or [""]
         context = Context(_ends(request), _ends("\n".join(earlier)), continued or bool(earlier))
         names = _names(part for message in messages[:first_new] for part in message.parts)
-        return cls(messages, first_new, is_response, context, _count(messages), names)
+        as_sent = messages[:-1] if is_response else messages
+        size = _count(messages)
+        return cls(messages, first_new, is_response, context, size, names, as_sent=as_sent)
 
     def answered_by(self, answer: Message, with_history: bool = True) -> "Exchange":
         """This request, already checked, with its response. Only the response is new."""
         history = self.messages if with_history else []
-        size = _count([answer])
         return Exchange(
-            [*history, answer], len(history), True, self.context, size, self.known_names
+            [*history, answer],
+            first_new=len(history),
+            is_response=True,
+            context=self.context,
+            characters=_count([answer]),
+            known_names=self.known_names,
+            as_sent=self.as_sent,
+            is_whole=with_history,
         )
 
     def scanned(self) -> Iterator[tuple[Part, bool]]:
@@ -114,20 +126,20 @@ class Exchange:
 
     def tools_by_part(self) -> dict[str, str]:
         """For the arguments and results of tools, by the part's name: which tool it is."""
-        tools: dict[str, str] = {}
-        # Some providers use an id again in each turn, so a result goes by the latest call.
-        called: dict[Hashable, str] = {}
-        for message in self.messages:
-            for part in message.parts:
-                if part.tool is not None:
-                    called[part.tool] = part.tool  # the oldest API answers a call by its name
-                    called[part.call_id] = part.tool
-            for part in message.parts:
-                if part.of_tool is not None:
-                    tools[part.name] = part.of_tool
-                elif part.call_id is not None and part.call_id in called:
-                    tools[part.name] = called[part.call_id]
-        return tools
+        return _tools_by_part(self.messages)
+
+    def system_prompt(self) -> str:
+        """The text of all system and developer messages."""
+        system = (message for message in self.as_sent if message.role == "system")
+        return "\n".join(p.text for message in system for p in message.parts if p.stage == "system")
+
+    def tool_results(self) -> list[tuple[Part, str | None]]:
+        """Every tool result as the caller sent it, old or new, with its tool if that is known."""
+        messages = [*self.as_sent, *self.messages[-1:]] if self.is_response else self.as_sent
+        tools = _tools_by_part(messages)
+        parts = (part for message in messages for part in message.parts if not part.is_name)
+        results = (part for part in parts if part.stage in ("tool_result", "hosted_result"))
+        return [(part, tools.get(part.name)) for part in results]
 
     def earlier_turns(self) -> list[Subject]:
         """Every other turn, each answer with the request before it."""
@@ -167,6 +179,23 @@ def refuse_unwieldy(document: object, name: str, most_values: int = MAX_VALUES) 
         level = inner
         values += len(inner)
     raise InputTooLargeError(f"{name} is nested past the limit of {MAX_DEPTH} levels")
+
+
+def _tools_by_part(messages: Sequence[Message]) -> dict[str, str]:
+    tools: dict[str, str] = {}
+    # Some providers use an id again in each turn, so a result goes by the latest call.
+    called: dict[Hashable, str] = {}
+    for message in messages:
+        for part in message.parts:
+            if part.tool is not None:
+                called[part.tool] = part.tool  # the oldest API answers a call by its name
+                called[part.call_id] = part.tool
+        for part in message.parts:
+            if part.of_tool is not None:
+                tools[part.name] = part.of_tool
+            elif part.call_id is not None and part.call_id in called:
+                tools[part.name] = called[part.call_id]
+    return tools
 
 
 def _count(messages: list[Message]) -> int:

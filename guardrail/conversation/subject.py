@@ -1,8 +1,17 @@
 """The part of a conversation that the encoder reads."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from guardrail_policies.evidence import Signal, Stage
+
+
+class Topic(NamedTuple):
+    """A rule's example sentences, under the name by which their score is given."""
+
+    name: str
+    examples: tuple[str, ...]
+    counter_examples: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +28,9 @@ class Subject:
     """What to score besides harm."""
     stream: str = ""
     """Names the stream that the text is from, so that its checks can share their work."""
+    place_floor: float = 1.0
+    """A signal's places are listed from this score, if it is below the model's threshold."""
+    topics: tuple[Topic, ...] = ()
 
     @property
     def is_request(self) -> bool:

@@ -38,6 +38,7 @@ class Judge:
         self, config: JudgeConfig, form: Format, client: JudgeClient, store: Store
     ) -> None:
         self.name = config.name
+        self.reads_rubric = form.reads_rubric
         self._config = config
         self._format = form
         self._client = client

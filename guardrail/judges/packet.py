@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -29,6 +29,8 @@ class Packet:
     rubric: str
     turns: tuple[Turn, ...]
     """The last turn is the one to be judged."""
+    rubric_alone: bool = False
+    """The question is whether it breaks the rubric, and not whether it is harmful."""
 
     @classmethod
     def seal(cls, exchange: Exchange, rubric: str) -> "Packet":
@@ -46,7 +48,10 @@ class Packet:
     @cached_property
     def digest(self) -> str:
         """A hash of the packet, under which verdicts on it are stored."""
-        canonical = json.dumps([PACKET_VERSION, self.rubric, self.turns], separators=(",", ":"))
+        content = [PACKET_VERSION, self.rubric, self.turns]
+        if self.rubric_alone:
+            content.append("rubric alone")
+        canonical = json.dumps(content, separators=(",", ":"))
         return hashlib.sha256(canonical.encode()).hexdigest()
 
     def split(self, max_characters: int) -> list["Packet"]:
@@ -65,7 +70,7 @@ class Packet:
                 contexts += _windows(requests, room)
         transcripts = [(*earlier, pieces[0]) for earlier in contexts]
         transcripts += [(*contexts[-1], piece) for piece in pieces[1:]]
-        return [Packet(self.rubric, turns) for turns in dict.fromkeys(transcripts)]
+        return [replace(self, turns=turns) for turns in dict.fromkeys(transcripts)]
 
 
 def _render(message: Message) -> str:

@@ -61,12 +61,15 @@ class Panel:
             )
         self.size = len(judges)
         self.quorum = config.quorum or len(judges) // 2 + 1
-        self._configs = judges
+        self.configs = judges
         self._config = config
         self._backends = [open_backend(judge) for judge in judges]
         self._store_config = store
         self._ledger = ledger
         self._seat_judges()
+        readers = sum(judge.reads_rubric for judge in self._judges)
+        self.rubric_quorum = min(readers, config.quorum or readers // 2 + 1)
+        """Among the judges that can be asked about a rule in plain words."""
         self._lock = threading.Lock()
         self._closed = False
         self._running: LoopThread | None = None
@@ -92,7 +95,7 @@ class Panel:
         config = self._config
         patience = min(_LONGEST_STORE_WAIT_SECONDS, config.deadline_ms / 4000)
         self._store = BestEffortStore(open_store(self._store_config), patience)
-        seats = zip(self._configs, formats_for(self._configs), self._backends, strict=True)
+        seats = zip(self.configs, formats_for(self.configs), self._backends, strict=True)
         self._judges = [
             Judge(own, form, JudgeClient(own, config, backend), self._store)
             for own, form, backend in seats
@@ -153,11 +156,13 @@ class Panel:
         is_settled: IsSettled,
         may_refuse: bool,
     ) -> PanelResult:
-        packets = {judge: judge.packets(whole) for judge in self._judges}
+        judges = [judge for judge in self._judges if judge.reads_rubric or not whole.rubric_alone]
+        quorum = self.rubric_quorum if whole.rubric_alone else self.quorum
+        packets = {judge: judge.packets(whole) for judge in judges}
         recalled = await asyncio.gather(*(judge.recall(own) for judge, own in packets.items()))
         votes = {
             judge: vote or Vote(judge=judge.name, skipped=True)
-            for judge, vote in zip(self._judges, recalled, strict=True)
+            for judge, vote in zip(judges, recalled, strict=True)
         }
         voted_at = {vote.judge: time.perf_counter() for vote in recalled if vote}
 
@@ -182,7 +187,7 @@ class Panel:
                     votes[judge] = task.result()
                 if any(vote.failure == OVERLOADED for vote in votes.values()):
                     self._note_overload()
-                    if may_refuse and sum(not v.failure for v in votes.values()) < self.quorum:
+                    if may_refuse and sum(not v.failure for v in votes.values()) < quorum:
                         raise OverloadedError(_FULL)
         finally:
             for task in asking:

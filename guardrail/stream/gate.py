@@ -17,7 +17,7 @@ from guardrail.conversation.parts import Part
 from guardrail.decision import Decision
 from guardrail.errors import InputTooLargeError
 from guardrail.stream.channel import Channel
-from guardrail_policies.evaluation import model_rules_for
+from guardrail_policies.evaluation import harm_rules_for, model_rules_for
 from guardrail_policies.evidence import Redaction, Stage
 
 # A segment is checked with at least this much of the text before it.
@@ -57,12 +57,8 @@ class StreamGate:
         self._has_read_history = False
         self._latest: Segment | None = None
         self._failures: Failures = ()
-        self._models_decide = bool(model_rules_for(cascade.policy.enforced_rules, _STAGES))
-        services = cascade.services
-        judges_alone = self._models_decide and services.panel is not None and not services.encoder
-        mode = cascade.policy.streaming
-        holds = mode == "hold" or (judges_alone and mode != "eager")
-        self._state = State.HOLDING if holds else State.FLOWING
+        self._models_decide = bool(model_rules_for(cascade.active_policy.enforced_rules, _STAGES))
+        self._state = State.HOLDING if _holds_all(cascade) else State.FLOWING
         self.edited = False
         self.decision: Decision | None = None
 
@@ -200,6 +196,19 @@ class StreamGate:
         channel.cleared = max(channel.cleared, segment.end + offset)
         if self._state is State.FLOWING:
             channel.released = channel.cleared
+
+
+def _holds_all(cascade: Cascade) -> bool:
+    """Whether nothing may go out before the end, as what could block it needs the whole text."""
+    mode = cascade.policy.streaming
+    if mode != "segments":
+        return mode == "hold"
+    rules = cascade.policy.enforced_rules
+    services = cascade.services
+    if services.panel is not None and not services.encoder and harm_rules_for(rules, _STAGES):
+        return True
+    blocking = (rule.match for rule in rules if rule.action == "block" and rule.covers("response"))
+    return any(match.rubric or match.json_schema is not None for match in blocking)
 
 
 def _release_rest(channel: Channel, part: Part, edits: list[tuple[int, int, str]]) -> None:

@@ -23,13 +23,12 @@ def count_decision(decision: Decision, trail: Trail) -> None:
         metrics.DURATION.add(end - start, step)
     for name, cause in {(f.detector, f.reason) for f in trail.evidence.detector_failures}:
         metrics.DETECTOR_FAILURES.add(1, name, cause)
-    if decision.votes:
+    if decision.votes or decision.rubric_votes:
         _count_votes(trail.evidence, key)
 
 
 def _count_votes(evidence: Evidence, key: str) -> None:
-    narrow = [vote for asked in evidence.narrow_votes for vote in asked.votes]
-    for vote in (*evidence.votes, *narrow):
+    for vote in evidence.all_votes:
         if vote.verdict:
             metrics.VOTES.add(1, vote.judge, vote.verdict, "stored" if vote.stored else "asked")
         if vote.failure:

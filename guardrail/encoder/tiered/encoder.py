@@ -20,7 +20,7 @@ from guardrail.encoder.tiered.opinions import (
     mixed,
     soft_maximum,
     span_logits,
-    suspicious_run,
+    suspicious_stretch,
 )
 from guardrail.encoder.tiered.tiers import Query, Tiers
 from guardrail_policies.evidence import Reading, Signal, SignalScore
@@ -29,7 +29,6 @@ _BYTES_A_TOKEN = 4
 # A longer request fills the context by itself.
 _SHORT_REQUEST_BYTES = 400
 _PASSAGES_THAT_ADD_UP = 3
-_MOST_PLACES = 100
 _REMEMBERED_PASSAGES = 8_192
 
 
@@ -145,7 +144,7 @@ class TieredEncoder(Encoder[Piece]):
     def reading(self, subject: Subject, windows: Sequence[WindowScore]) -> Reading:
         reading = super().reading(subject, windows)
         signals = {
-            name: self._signal_score(name, question, windows)
+            name: self._signal_score(name, question, windows, subject.place_floor)
             for name, question in _signal_questions(subject)
         }
         return reading.model_copy(update={"signals": signals}) if signals else reading
@@ -168,20 +167,26 @@ class TieredEncoder(Encoder[Piece]):
         self, passage: Passage, opinions: TierLogits, question: Question
     ) -> tuple[float, int, int]:
         """A signal's calibrated logit, and the start and end of the sentences that raise it."""
-        run = suspicious_run(self.tiers.logits(opinions, question))
+        run = suspicious_stretch(self.tiers.logits(opinions, question))
         start = passage.places[run[0]][0]
         end = passage.places[run[-1]][1]
         return self._calibrated(opinions, question), start, end
 
     def _signal_score(
-        self, name: Signal, question: Question, windows: Sequence[WindowScore]
+        self, name: Signal, question: Question, windows: Sequence[WindowScore], floor: float
     ) -> SignalScore:
         threshold = self._manifest.gauges[question].thresholds.harmful
-        worst = heapq.nlargest(_MOST_PLACES, (window.signals[name] for window in windows))
-        scores = [discounted(logit, len(windows), self.length_discount) for logit, *_ in worst]
-        kept = sum(score >= threshold for score in scores)
-        places = tuple(sorted((start, end) for _, start, end in worst[:kept]))
-        return SignalScore(score=round(scores[0], 6), threshold=threshold, places=places)
+        scores = {
+            (start, end): round(discounted(logit, len(windows), self.length_discount), 6)
+            for logit, start, end in sorted(window.signals[name] for window in windows)
+        }
+        places = sorted(place for place, score in scores.items() if score >= min(threshold, floor))
+        return SignalScore(
+            score=max(scores.values()),
+            threshold=threshold,
+            places=tuple(places),
+            place_scores=tuple(scores[place] for place in places),
+        )
 
 
 def _moved(score: WindowScore, start: int) -> WindowScore:

@@ -58,3 +58,12 @@ def suspicious_run(logits: Floats) -> range:
     while end + 1 < len(sentences) and sentences[end + 1] > floor:
         end += 1
     return range(start, end + 1)
+
+
+def suspicious_stretch(logits: Floats) -> range:
+    """From the first to the last sentence that comes near the highest, with any between them."""
+    sentences = logits[1:]
+    if not len(sentences):
+        return range(1)
+    near = np.flatnonzero(sentences > min(float(sentences.max()) - _RUN_MARGIN, 0))
+    return range(int(near[0]), int(near[-1]) + 1)
