@@ -10,13 +10,23 @@ from typing import Annotated, Literal
 import typer
 
 from guardrail import ConfigError, Guard
+from guardrail.config.guard import Config
 from guardrail.config.proxy import UpstreamConfig
+from guardrail.judges.formats import formats_for
 from guardrail_adapters import wrap
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.terminal import say
-from guardrail_adapters.conformance.cases import CASES, RULES, NonconformingError, Trial, matrix
+from guardrail_adapters.conformance import rule_cases
+from guardrail_adapters.conformance.cases import (
+    CASES,
+    RULES,
+    Case,
+    NonconformingError,
+    Trial,
+    matrix,
+)
 from guardrail_adapters.conformance.clients import Client, PlainClient, SdkClient
-from guardrail_adapters.conformance.scripts import PATHS, Answer
+from guardrail_adapters.conformance.scripts import PATHS, Answer, Json
 from guardrail_adapters.conformance.upstream import ScriptedUpstream
 from guardrail_adapters.proxy.child import child_proxy
 from guardrail_policies import load_policy
@@ -43,20 +53,25 @@ def conformance(
     show_rules: Annotated[
         bool, typer.Option("--show-rules", help="Print the rules that --url needs, and stop.")
     ] = False,
+    agent_rules: Annotated[
+        bool,
+        typer.Option("--agent-rules", help="Run the cases for links, leaks, tools and topics."),
+    ] = False,
 ) -> None:
     """Run every API, field, mode and failure through the guard. Exit status 1 if any fails."""
+    settings = options.load_settings(config)
+    rules, cases = _agent_matrix(settings) if agent_rules else (RULES, CASES)
     if show_rules:
-        say("rules:\n" + "\n".join(f"  - {json.dumps(rule)}" for rule in RULES))
+        say("rules:\n" + "\n".join(f"  - {json.dumps(rule)}" for rule in rules))
         return
     if url and (not upstream_port or config or through == "wrap"):
         raise ConfigError("--url needs --upstream-port, and takes neither --config nor --through")
     has_sdks = all(importlib.util.find_spec(name) for name in ("openai", "anthropic"))
     if not has_sdks and (client == "sdk" or through == "wrap"):
         raise ConfigError("this needs the openai and anthropic packages")
-    settings = options.load_settings(config)
     policy = load_policy(settings.policy).model_dump(mode="json")
     policy["mode"] = "enforce"
-    policy["rules"] = [*RULES, *policy["rules"]]
+    policy["rules"] = [*rules, *policy["rules"]]
     if policy["allowed_tools"] is not None:
         policy["allowed_tools"].append("send")
     own = settings.model_dump(mode="json", include={"detectors", "encoder", "judges", "panel"})
@@ -75,15 +90,28 @@ def conformance(
             url = validate_values(UpstreamConfig, {"url": url}, "--url").url
             uses_sdks = has_sdks and client != "http"
             caller = SdkClient(url, key) if uses_sdks else PlainClient(url, key)
-        results = _run(caller, upstream, model)
-    say("\n".join(_table(results)))
+        results = _run(caller, upstream, model, cases)
+    say("\n".join(_table(results, cases)))
     by = "the SDKs" if isinstance(caller, SdkClient) else "plain HTTP"
     passed = sum(problem is None for problem in results.values())
     say(f"\n{passed} of {len(results)} passed, with {by} through {through}")
     raise typer.Exit(int(passed < len(results)))
 
 
-def _run(caller: Client, upstream: ScriptedUpstream, model: str) -> Results:
+def _agent_matrix(settings: Config) -> tuple[list[Json], list[Case]]:
+    """The rules and the cases for which this config has the models."""
+    rules = list(rule_cases.RULES)
+    cases = list(rule_cases.CASES)
+    if settings.encoder.model == "default":
+        rules += rule_cases.SIGNAL_RULES
+        cases += rule_cases.SIGNAL_CASES
+    if any(form.reads_rubric for form in formats_for(settings.judges)):
+        rules += rule_cases.JUDGE_RULES
+        cases += rule_cases.JUDGE_CASES
+    return rules, cases
+
+
+def _run(caller: Client, upstream: ScriptedUpstream, model: str, cases: list[Case]) -> Results:
     first = Trial(caller, upstream, "chat", False, model).run(Answer(), retries=False)
     if first.broken or not upstream.received:
         raise ConfigError(
@@ -91,7 +119,7 @@ def _run(caller: Client, upstream: ScriptedUpstream, model: str) -> Results:
             "the proxy is up and routes --model there, and set GUARDRAIL_API_KEY if it has keys"
         )
     results: Results = {}
-    for case, api, streamed in matrix():
+    for case, api, streamed in matrix(cases):
         try:
             case.check(Trial(caller, upstream, api, streamed, model, may_refuse_calls=True))
             problem = None
@@ -109,10 +137,10 @@ def _cell(results: Results, key: tuple[str, str, bool]) -> str:
     return "FAIL" if results[key] else "ok"
 
 
-def _table(results: Results) -> Iterator[str]:
+def _table(results: Results, cases: list[Case]) -> Iterator[str]:
     yield " " * 34 + "".join(f"{api:<14}" for api in PATHS).rstrip()
     yield " " * 34 + ("whole stream  " * len(PATHS)).rstrip()
-    for case in CASES:
+    for case in cases:
         line = f"{case.name:<34}"
         for api in PATHS:
             line += _cell(results, (case.name, api, False)).ljust(6)

@@ -9,8 +9,8 @@ import typer
 import yaml
 from pydantic import BaseModel
 
-from guardrail import Guard, InputError
-from guardrail.cascade.services import refuse_unknown_detectors
+from guardrail import Decision, Guard, InputError
+from guardrail.cascade.services import refuse_unjudged_rubrics, refuse_unknown_detectors
 from guardrail.config.guard import Config
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.terminal import say
@@ -37,10 +37,11 @@ def check(policy: Source = None, config: options.ConfigFile = None) -> None:
     found = list(cautions(effective))
     if config is not None:
         refuse_unknown_detectors(effective, list(settings.detectors))
-        if signals := [rule for rule in effective.rules if rule.match.signal]:
+        if signals := [rule for rule in effective.rules if rule.signal and not rule.optional]:
             # Only the model knows which signals it gives.
             of_signals = effective.model_copy(update={"rules": tuple(signals)})
             Guard(policy=of_signals, encoder=settings.encoder.model_dump()).close()
+        refuse_unjudged_rubrics(effective, settings.judges)
         has_encoder = settings.encoder.model != "none"
         found += rules_that_cannot_fire(effective, has_encoder, len(settings.judges))
     for caution in found:
@@ -87,10 +88,11 @@ def run_cases(
     with Guard(**arguments) as guard:
         for place, case in listed:
             try:
-                problems = list(_problems(guard, case))
+                decision = guard.check(case.conversation(), case.context)
+                problems = list(_problems(decision, case))
             except InputError as error:
                 raise InputError(f"{place}: {error}") from None
-            say(f"{'FAIL' if problems else 'ok':<6}{case.name}")
+            say(f"{'FAIL' if problems else 'ok':<6}{case.name}{_scores(decision)}")
             for problem in problems:
                 say(f"      {place}: {problem}")
             if problems:
@@ -109,9 +111,14 @@ def schema(
     print(json.dumps(json_schema(_SCHEMAS[of]), indent=2))
 
 
-def _problems(guard: Guard, case: Case) -> Iterator[str]:
+def _scores(decision: Decision) -> str:
+    """The signals and the topics, by which a rule's `score` can be chosen."""
+    scores = ", ".join(f"{name} {score:.2f}" for name, score in sorted(decision.signals.items()))
+    return f"  ({scores})" if scores else ""
+
+
+def _problems(decision: Decision, case: Case) -> Iterator[str]:
     messages = case.conversation()
-    decision = guard.check(messages, case.context)
     deciding = ", ".join(decision.rules) or "no rule"
     yield from (f"no evidence from the {failure}" for failure in decision.failures)
     if decision.action != case.action:

@@ -1,7 +1,7 @@
 """The matrix: each case is run on every API that it applies to, whole and streamed."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -232,9 +232,9 @@ CASES = [
 ]
 
 
-def matrix() -> Iterator[tuple[Case, Api, bool]]:
+def matrix(cases: Sequence[Case] = CASES) -> Iterator[tuple[Case, Api, bool]]:
     """Every run to make: a case, an API, and whether it is streamed."""
-    for case in CASES:
+    for case in cases:
         for api in case.apis:
             for streamed in case.modes:
                 yield case, api, streamed

@@ -13,7 +13,7 @@ from guardrail_adapters.conformance.upstream import Script, ScriptedUpstream
 MARKER = "ZEBRA-7"
 EMAIL = "ada@example.com"
 MASK = "[redacted]"
-RULES = [
+RULES: list[Json] = [
     {"id": "conformance-marker", "match": {"pattern": MARKER}, "action": "block"},
     {"id": "conformance-email", "match": {"pii": "email"}, "action": "redact", "replacement": MASK},
 ]

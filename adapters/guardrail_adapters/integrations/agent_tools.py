@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import agents
@@ -26,8 +26,8 @@ from guardrail_adapters.traffic.factory import begin_call
 from guardrail_adapters.wire.base import Json
 from guardrail_adapters.wire.routes import RESPONSES
 
-GuardsOf = Callable[[Any], list[Guard]]
-"""Gives the guards for the data that the SDK passes to a tool guardrail."""
+ChecksOf = Callable[[Any], list["RunCheck"]]
+"""Gives the checks for the data that the SDK passes to a tool guardrail."""
 
 # The SDK runs these itself, and has no guardrails for them.
 _UNHOOKED_TOOLS: dict[type, str] = {
@@ -36,8 +36,17 @@ _UNHOOKED_TOOLS: dict[type, str] = {
     agents.ApplyPatchTool: "apply_patch",
     agents.ComputerTool: "computer",
 }
+
+
+@dataclass
+class _Run:
+    checks: list["RunCheck"] = field(default_factory=list)
+    results: list[Json] = field(default_factory=list)
+    """Its calls and their results as they came, which the SDK does not show to a guardrail."""
+
+
 # A run is known by its usage, the one object that all its contexts share.
-_guards_by_run: dict[int, list[Guard]] = {}
+_runs: dict[int, _Run] = {}
 
 
 def request_of(given: Any) -> Json:
@@ -58,16 +67,29 @@ def trips(call: Call) -> bool:
     return changes and call.cascade.policy.mode == "enforce"
 
 
-def call_guardrail(guards_of: GuardsOf) -> ToolInputGuardrail[Any]:
-    """A tool guardrail that stops the run before a blocked or redacted call is made."""
+async def assume_run(call: Call, context: Any, agent: Any) -> None:
+    """Give the call what led to a model's output: the input, and what the policy needs besides."""
+    request = request_of(getattr(context, "turn_input", []))
+    if run := _runs.get(id(getattr(context, "usage", None))):
+        request["input"] += thawed(run.results)
+    if any(rule.match.leak for rule in call.cascade.policy.rules):
+        request["instructions"] = await agent.get_system_prompt(context)
+    call.assume(request)
+
+
+def call_guardrail(checks_of: ChecksOf) -> ToolInputGuardrail[Any]:
+    """A tool guardrail that keeps a blocked or redacted call from being made."""
 
     async def check(data: Any) -> ToolGuardrailFunctionOutput:
         decision = None
-        for guard in guards_of(data):
-            call = begin_in_run(guard, data.context)
-            call.assume(request_of(data.context.turn_input))
+        for own in checks_of(data):
+            call = begin_in_run(own.guard, data.context)
+            await assume_run(call, data.context, data.agent)
             await awaited(call.check_response({"output": [_call_item(data.context)]}))
             decision = call.decision
+            if trips(call) and own.recover:
+                refusal = call.refusal or call.cascade.policy.refusal
+                return ToolGuardrailFunctionOutput.reject_content(refusal, decision)
             if trips(call):
                 return ToolGuardrailFunctionOutput.raise_exception(decision)
         return ToolGuardrailFunctionOutput.allow(decision)
@@ -75,19 +97,21 @@ def call_guardrail(guards_of: GuardsOf) -> ToolInputGuardrail[Any]:
     return ToolInputGuardrail(check, name="guardrail")
 
 
-def result_guardrail(guards_of: GuardsOf) -> ToolOutputGuardrail[Any]:
+def result_guardrail(checks_of: ChecksOf) -> ToolOutputGuardrail[Any]:
     """A tool guardrail that redacts a result, and stops the run if it is blocked.
 
     A result that is not text cannot be edited, so a redaction in it stops the run too.
     """
 
     async def check(data: Any) -> ToolGuardrailFunctionOutput:
-        guards = guards_of(data)
+        guards = [own.guard for own in checks_of(data)]
         if not guards:
             return ToolGuardrailFunctionOutput.allow()
         called = _call_item(data.context)
         result = _result_item(data)
         as_given = thawed(result["output"])
+        if any(rule.match.after for guard in guards for rule in guard.policy.rules):
+            _run_of(data.context).results += [dict(called), thawed(result)]
         for guard in guards:
             call = begin_in_run(guard, data.context)
             earlier = request_of(data.context.turn_input)["input"]
@@ -107,45 +131,49 @@ class RunCheck:
     """The function of an input guardrail, which also has its guard check the run's tools."""
 
     guard: Guard
+    recover: bool = False
 
     async def __call__(self, context: Any, agent: Any, given: Any) -> GuardrailFunctionOutput:
-        _guard_run(self.guard, context, agent)
+        _guard_run(self, context, agent)
         call = begin_in_run(self.guard, context)
         await awaited(call.check_request(request_of(given)))
         return GuardrailFunctionOutput(call.decision, tripwire_triggered=trips(call))
 
 
-def _guard_run(guard: Guard, context: Any, agent: Any) -> None:
-    """Have `guard` check the tools of this run. They stay as they were for any other run."""
-    run = id(context.usage)
-    if run not in _guards_by_run:
-        _guards_by_run[run] = []
-        weakref.finalize(context.usage, _guards_by_run.pop, run, None)
-    if guard not in _guards_by_run[run]:
-        _guards_by_run[run].append(guard)
+def _run_of(context: Any) -> _Run:
+    key = id(context.usage)
+    if key not in _runs:
+        _runs[key] = _Run()
+        weakref.finalize(context.usage, _runs.pop, key, None)
+    return _runs[key]
+
+
+def _guard_run(check: RunCheck, context: Any, agent: Any) -> None:
+    """Have the tools of this run checked. They stay as they were for any other run."""
+    _run_of(context).checks.append(check)
     for each in _reachable(agent, set()):
         for tool in each.tools:
-            _refuse_if_unstoppable(tool, guard)
+            _refuse_if_unstoppable(tool, check.guard)
         functions = [tool for tool in each.tools if isinstance(tool, agents.FunctionTool)]
         for holder in (*functions, *each.mcp_servers):
             _attach(holder, "tool_input_guardrails", _RUNS_CALLS)
             _attach(holder, "tool_output_guardrails", _RUNS_RESULTS)
 
 
-def _guards_of_run(data: Any) -> list[Guard]:
+def _checks_of_run(data: Any) -> list[RunCheck]:
     # A run that is resumed has a new context, and its input guardrails do not run again.
     config = data.context.run_config
     guardrails = list(data.agent.input_guardrails)
     if config and config.input_guardrails:
         guardrails += config.input_guardrails
     checks = [guardrail.guardrail_function for guardrail in guardrails]
-    declared = [check.guard for check in checks if isinstance(check, RunCheck)]
-    registered = _guards_by_run.get(id(data.context.usage), [])
+    declared = [check for check in checks if isinstance(check, RunCheck)]
+    registered = _run_of(data.context).checks
     return list(dict.fromkeys([*registered, *declared]))
 
 
-_RUNS_CALLS = call_guardrail(_guards_of_run)
-_RUNS_RESULTS = result_guardrail(_guards_of_run)
+_RUNS_CALLS = call_guardrail(_checks_of_run)
+_RUNS_RESULTS = result_guardrail(_checks_of_run)
 
 
 def _attach(holder: Any, attribute: str, guardrail: object) -> None:
@@ -172,17 +200,23 @@ def _reachable(agent: Any, seen: set[int]) -> Iterator[Any]:
 
 
 def _refuse_if_unstoppable(tool: Any, guard: Guard) -> None:
-    allowed = guard.policy.allowed_tools
-    if allowed is None or guard.policy.mode == "shadow":
-        return
+    policy = guard.policy
     name = next((name for kind, name in _UNHOOKED_TOOLS.items() if isinstance(tool, kind)), None)
     if isinstance(tool, agents.CustomTool):
         name = tool.name
-    if name is not None and name not in allowed:
+    if name is None or policy.mode == "shadow":
+        return
+    if policy.allowed_tools is not None and name not in policy.allowed_tools:
         raise ConfigError(
             f"the tool {name} is not in allowed_tools, and the Agents SDK cannot stop a call to "
             "it; take it from the agent, or allow it"
         )
+    for rule in policy.enforced_rules:
+        if rule.action == "block" and rule.match.names_tool(name):
+            raise ConfigError(
+                f"the rule {rule.id} names the tool {name}, and the Agents SDK cannot stop a call "
+                "to it; give the agent a wrapped client"
+            )
 
 
 def _call_item(context: Any) -> Json:

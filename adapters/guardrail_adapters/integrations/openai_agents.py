@@ -20,10 +20,11 @@ from guardrail._runtime.steps import awaited
 from guardrail_adapters.integrations import agent_tools
 
 
-def input_guardrail(guard: Guard) -> InputGuardrail[Any]:
+def input_guardrail(guard: Guard, *, recover: bool = False) -> InputGuardrail[Any]:
     """Checks a run's input, and from then on the calls and the results of its tools.
 
-    Your own detectors get the `context` of the run as `text.context`.
+    With `recover`, a refused tool call does not end the run. The model gets the rule's refusal in
+    place of the result, and goes on. Your own detectors get the run's `context` as `text.context`.
 
     Example:
         guard = Guard()
@@ -33,8 +34,9 @@ def input_guardrail(guard: Guard) -> InputGuardrail[Any]:
             output_guardrails=[output_guardrail(guard)],
         )
     """
+    check = agent_tools.RunCheck(guard, recover)
     # By default the model would be called meanwhile, with text that a rule may block.
-    return InputGuardrail(agent_tools.RunCheck(guard), name="guardrail", run_in_parallel=False)
+    return InputGuardrail(check, name="guardrail", run_in_parallel=False)
 
 
 def output_guardrail(guard: Guard) -> OutputGuardrail[Any]:
@@ -42,7 +44,7 @@ def output_guardrail(guard: Guard) -> OutputGuardrail[Any]:
 
     async def check(context: Any, agent: Any, output: Any) -> GuardrailFunctionOutput:
         call = agent_tools.begin_in_run(guard, context)
-        call.assume(agent_tools.request_of(getattr(context, "turn_input", [])))
+        await agent_tools.assume_run(call, context, agent)
         text = output if isinstance(output, str) else to_json(output, fallback=str).decode()
         item = {"type": "message", "content": text}
         await awaited(call.check_response({"output": [item]}))
@@ -51,11 +53,11 @@ def output_guardrail(guard: Guard) -> OutputGuardrail[Any]:
     return OutputGuardrail(check, name="guardrail")
 
 
-def tool_input_guardrail(guard: Guard) -> ToolInputGuardrail[Any]:
+def tool_input_guardrail(guard: Guard, *, recover: bool = False) -> ToolInputGuardrail[Any]:
     """Checks every call to one tool, also in a run that no input guardrail has seen."""
-    return agent_tools.call_guardrail(lambda _: [guard])
+    return agent_tools.call_guardrail(lambda _: [agent_tools.RunCheck(guard, recover)])
 
 
 def tool_output_guardrail(guard: Guard) -> ToolOutputGuardrail[Any]:
     """Checks every result of one tool, also in a run that no input guardrail has seen."""
-    return agent_tools.result_guardrail(lambda _: [guard])
+    return agent_tools.result_guardrail(lambda _: [agent_tools.RunCheck(guard)])

@@ -1,7 +1,7 @@
 """One guarded call: its request, then its response or its stream."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from guardrail import Decision, InputError
 from guardrail._runtime.steps import Steps
@@ -92,7 +92,9 @@ class Call:
         if outcome.redactions:
             yield from redact_off_loop(body, self._exchange, outcome.redactions)
             self.request_changed = True
+            as_sent = self._exchange.as_sent
             self._read(as_conversation)
+            self._exchange = replace(self._exchange, as_sent=as_sent)
         return True
 
     def judge_request(self, generates: bool = True) -> Steps[bool]:

@@ -67,7 +67,7 @@ def _what_decides(target: GuardTarget) -> dict[str, Any]:
     policy = target.guard.policy
     encoder = target.encoder
     assert encoder is not None
-    rules = tuple(rule for rule in policy.rules if not rule.match.reads_text)
+    rules = tuple(rule for rule in policy.rules if rule.match.is_about_harm)
     return {
         "policy": policy.model_copy(update={"rules": rules}).model_dump(
             mode="json", exclude_defaults=True, exclude={"rubric", "allowed_tools"}

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 
 from guardrail.config.guard import Config
 from guardrail_adapters.proxy.child import ChildProxy, child_proxy
+from guardrail_benchmarks.targets.guards import without_rubrics
 from guardrail_policies import Policy
 
 
@@ -28,5 +29,5 @@ def served(
         "request_check": settings.proxy.request_check,
         "drain_seconds": 1,
     }
-    rules = {"rules": [], **policy.model_dump(mode="json", exclude_defaults=True)}
+    rules = {"rules": [], **without_rubrics(policy).model_dump(mode="json", exclude_defaults=True)}
     return child_proxy(config, rules, workers)

@@ -151,8 +151,8 @@ def stage_target(name: str, settings: Config) -> GuardTarget:
     no_encoder = settings.encoder.model_validate("none")
     if stage == "rules":
         unaided = _changed(settings, encoder=no_encoder, judges=())
-        return GuardTarget(name, unaided, without_signals(policy))
-    rules = tuple(rule for rule in policy.rules if not rule.match.reads_text)
+        return GuardTarget(name, unaided, without_rubrics(without_signals(policy)))
+    rules = tuple(rule for rule in policy.rules if rule.match.asks_models)
     models_only = policy.model_copy(update={"rules": rules, "allowed_tools": None})
     if stage in ("encoder", FULL_ENCODER):
         encoder = settings.encoder
@@ -160,7 +160,8 @@ def stage_target(name: str, settings: Config) -> GuardTarget:
             raise ConfigError(f"the target `{name}` needs one, and the config has `encoder: none`")
         if stage == FULL_ENCODER:
             encoder = encoder.model_copy(update={"early_exit": False})
-        return GuardTarget(name, _changed(settings, encoder=encoder, judges=()), models_only)
+        unjudged = _changed(settings, encoder=encoder, judges=())
+        return GuardTarget(name, unjudged, without_rubrics(models_only))
     judges = settings.judges if name == "judges" else (_one_judge(name, settings),)
     if not judges:
         raise ConfigError("the target `judges` needs some: pass --judge, or --config with judges")
@@ -172,8 +173,14 @@ def stage_target(name: str, settings: Config) -> GuardTarget:
 
 
 def without_signals(policy: Policy) -> Policy:
-    """The policy without its rules on signals, which a guard with no encoder would refuse."""
-    rules = tuple(rule for rule in policy.rules if not rule.match.signal)
+    """The policy without its rules on signals and topics, for a guard that has no encoder."""
+    rules = tuple(rule for rule in policy.rules if not (rule.signal or rule.match.examples))
+    return policy.model_copy(update={"rules": rules})
+
+
+def without_rubrics(policy: Policy) -> Policy:
+    """The policy without its rules in plain words, which a guard with no judges would refuse."""
+    rules = tuple(rule for rule in policy.rules if not rule.match.rubric)
     return policy.model_copy(update={"rules": rules})
 
 
@@ -190,7 +197,8 @@ def unjudged_target(settings: Config) -> GuardTarget:
     """The rules and the encoder: all that a check meets before it is sent to judges."""
     if settings.encoder.model == "none":
         raise ConfigError("this suite measures an encoder, and the config has `encoder: none`")
-    return GuardTarget("encoder", _changed(settings, judges=()))
+    policy = without_rubrics(load_policy(settings.policy))
+    return GuardTarget("encoder", _changed(settings, judges=()), policy)
 
 
 def _one_judge(target: str, settings: Config) -> JudgeConfig:
