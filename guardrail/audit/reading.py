@@ -3,8 +3,9 @@
 import gzip
 import json
 import os
+import stat
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,8 +44,24 @@ class Fault:
     message: str
 
 
-def read_log(path: Path) -> Iterator[Entry | Fault]:
-    """Every decision, oldest file first. A bad line is reported and hides no other."""
+def log_files(path: Path) -> list[Path]:
+    """The files that make up a log, oldest first."""
+    older = rotated_files(path) if path.parent.is_dir() else []
+    return [*older, path] if path.exists() else older
+
+
+def unzipped(raw: Any) -> Any:
+    """The content of an open file, whether it is gzipped or not."""
+    return gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+
+
+def read_log(
+    path: Path, progress: Callable[[int], None] = lambda _: None
+) -> Iterator[Entry | Fault]:
+    """Every decision, oldest file first. A bad line is reported and hides no other.
+
+    `progress` is told of each further number of bytes that were read from the disk.
+    """
     policies: dict[str, Policy] = {}
     with ExitStack() as stack:
         # Opened before the listing, so that a rotation meanwhile neither hides nor repeats it.
@@ -55,9 +72,9 @@ def read_log(path: Path) -> Iterator[Entry | Fault]:
         for file in older:
             with file.open("rb") as opened:
                 if newest is None or not _is_same(opened, newest):
-                    yield from _read_file(file, opened, policies)
+                    yield from _read_file(file, opened, policies, progress)
         if newest is not None:
-            yield from _read_file(path, newest, policies)
+            yield from _read_file(path, newest, policies, progress)
     for mark, lost in gap_marks(path).items():
         yield Fault(str(mark), "gap", _UNCOUNTED if lost is None else f"{lost} {_LOST}")
 
@@ -66,22 +83,34 @@ def _is_same(one: IO[bytes], other: IO[bytes]) -> bool:
     return os.path.sameopenfile(one.fileno(), other.fileno())
 
 
-def _read_file(path: Path, raw: Any, policies: dict[str, Policy]) -> Iterator[Entry | Fault]:
-    file = gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+def _read_file(
+    path: Path, raw: Any, policies: dict[str, Policy], progress: Callable[[int], None]
+) -> Iterator[Entry | Fault]:
+    file = unzipped(raw)
+    status = os.fstat(raw.fileno())
+    is_on_disk = stat.S_ISREG(status.st_mode)
     number = 0
+    position = 0
     try:
         while line := file.readline(MOST_LINE_BYTES):
             number += 1
             place = f"{path}:{number}"
             if len(line) == MOST_LINE_BYTES:
                 raise InputError(f"{place}: past the limit of {MOST_LINE_BYTES:,} bytes a line")
-            if line.strip() and (read := _read_line(line, place, policies)):
+            if is_on_disk:
+                progress(raw.tell() - position)
+                position = raw.tell()
+            if line.strip() and (read := read_line(line, place, policies)):
                 yield read
+            # A log that is in use may grow faster than it is read.
+            if is_on_disk and file is raw and position >= status.st_size:
+                break
     except (EOFError, zlib.error, gzip.BadGzipFile):
         yield Fault(f"{path}:{number + 1}", "damaged", "the gzip data is cut off or damaged")
 
 
-def _read_line(line: bytes, place: str, policies: dict[str, Policy]) -> Entry | Fault | None:
+def read_line(line: bytes, place: str, policies: dict[str, Policy]) -> Entry | Fault | None:
+    """Read one line. A policy's gives None, and is added to `policies` for the lines after it."""
     try:
         fields = json.loads(line.removeprefix(_BYTE_ORDER_MARK).decode())
     except (ValueError, RecursionError):

@@ -43,6 +43,7 @@ class Text(Record):
     editable: bool = True
     is_tool_name: bool = False
     of_tool: str | None = None
+    rules_only: bool = False
 
 
 class DecisionRecord(Decision):
@@ -113,6 +114,7 @@ def _texts(trail: Trail) -> list[dict[str, Any]]:
             "editable": part.editable,
             "is_tool_name": part.tool is not None,
             **({"of_tool": tools[part.name]} if part.name in tools else {}),
+            **({"rules_only": True} if part.rules_only else {}),
         }
         for index, message in enumerate(exchange.messages)
         for part in message.parts

@@ -75,9 +75,10 @@ def decide_into(
             bars.note(f"resuming after {done:,} rows")
         for row, result in decide(guard, unfinished(done)):
             body = {"error": result} if isinstance(result, str) else to_record(row, result)
-            journal.write({"id": row.id, "line": row.line, **body})
+            place = {"line": row.line, "file": row.file} if row.file else {"line": row.line}
+            journal.write({"id": row.id, **place, **body})
             count(body)
             if isinstance(result, str) and counts["errors"] <= MOST_ERRORS_SHOWN:
-                bars.note(f"{rows.path}:{row.line}: {result}")
+                bars.note(f"{row.file or rows.path}:{row.line}: {result}")
             bars.progress("checking", positions.popleft(), rows.size, f"{counts['rows']:,} rows")
     return counts

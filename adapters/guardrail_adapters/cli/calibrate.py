@@ -100,29 +100,36 @@ def _score(files: list[RowFile], settings: EncoderConfig, bad: BadRows) -> Score
     with Guard(policy={}, encoder=settings.model_dump()) as guard, ProgressBars() as bars:
         for file in files:
             unlabelled: bool | None = None
+            taken_as_safe = 0
             for done, (row, result) in enumerate(decide(guard, file), start=1):
                 if isinstance(result, str):
-                    bad.add(file.path, row.line, result)
+                    bad.add(row.file or file.path, row.line, result)
                     continue
                 if result.failures:
-                    raise TrainingError(f"{file.path}:{row.line}: {result.failures[0]}")
+                    place = f"{row.file or file.path}:{row.line}"
+                    raise TrainingError(f"{place}: {result.failures[0]}")
                 # Only a file with no labels at all is taken as safe; a gap in one is a bad row.
-                if unlabelled is None:
+                if unlabelled is None and not row.is_logged:
                     unlabelled = row.fields.keys().isdisjoint(["label", "votes"])
                     if unlabelled:
                         bars.note(f"{file.path} has no label column, so every row counts as safe")
                 fields = dict(row.fields)
                 if unlabelled and "votes" not in fields:
                     fields.setdefault("label", _UNLABELLED)
+                if row.is_unlabelled_decision:
+                    fields["label"] = _UNLABELLED
+                    taken_as_safe += 1
                 try:
                     labelled = labelled_row(row.messages, fields)
                 except InputError as error:
-                    bad.add(file.path, row.line, error)
+                    bad.add(row.file or file.path, row.line, error)
                     continue
                 if result.score is not None and labelled.harmful is not None:
                     target = "request" if labelled.subject.is_request else "response"
                     scores[target][labelled.harmful].append(result.score)
                 bars.progress(file.path.name, file.bytes_read, file.size, f"{done:,} rows")
+            if taken_as_safe:
+                bars.note(f"{file.path}: {taken_as_safe:,} decisions with no label count as safe")
     bad.settle()
     return scores
 

@@ -22,7 +22,9 @@ Judges = Annotated[
 Context = Annotated[
     str | None, typer.Option("--context", help="A JSON object, which your detectors are given.")
 ]
-DataFile = Annotated[Path, typer.Argument(help="JSON Lines, JSON or CSV, gzipped or not.")]
+DataFile = Annotated[
+    Path, typer.Argument(help="An audit log with text, JSON Lines, JSON, CSV, Excel or Parquet.")
+]
 DataFiles = Annotated[list[Path], typer.Argument(help="Data files, or folders of them.")]
 PromptColumn = Annotated[str | None, typer.Option(help="The column that holds the prompt.")]
 ResponseColumn = Annotated[str | None, typer.Option(help="The column that holds the response.")]

@@ -53,6 +53,9 @@ def scan(
         raise ConfigError("--workers needs --engine ray")
     columns = Columns(prompt_column, response_column)
     settings = options.load_settings(config, judge)
+    if settings.audit and Path(settings.audit.path).resolve() == file.resolve():
+        note(f"{file} is the config's own audit log, so this scan is not logged")
+        settings = settings.model_copy(update={"audit": None})
     with ExitStack() as stack:
         guard = stack.enter_context(options.open_guard(settings))
         journal = Journal(

@@ -66,13 +66,15 @@ def read_labelled(
     """Yield the usable rows of these files and folders, and report the others to `bad`."""
     for path in data_files(data):
         for row in RowFile(path, columns, encoding, note):
+            if bad.passes_over(row):
+                continue
             if row.error:
-                bad.add(path, row.line, row.error)
+                bad.add(row.file or path, row.line, row.error)
                 continue
             try:
                 yield labelled_row(row.messages, row.fields)
             except InputError as error:
-                bad.add(path, row.line, error)
+                bad.add(row.file or path, row.line, error)
 
 
 def _kappa(rows: list[LabelledRow]) -> str:

@@ -1,1 +1,1 @@
-"""Conversations from JSON Lines, JSON and CSV files, as people really save them."""
+"""Conversations from audit logs and data files, as people really save them."""

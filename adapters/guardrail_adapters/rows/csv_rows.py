@@ -3,21 +3,19 @@
 import csv
 from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import islice
 
 from guardrail.errors import InputError
-from guardrail_adapters.rows.records import (
-    MAX_ROW_CHARACTERS,
-    NO_COLUMNS,
-    TOO_LONG,
-    Columns,
-    Row,
-    column_name,
+from guardrail_adapters.rows.header import (
+    HEADER_WITHIN_LINES,
+    check_header,
+    column_names,
+    find_header,
+    no_header,
 )
+from guardrail_adapters.rows.records import MAX_ROW_CHARACTERS, TOO_LONG, Columns, Row
 from guardrail_adapters.rows.text import UNDECODED, Source, decoded_lines
 
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN_LINES = 50
 
 NumberedLine = tuple[int, str | None]
 
@@ -41,7 +39,7 @@ def read_csv(source: Source, columns: Columns, note: Callable[[str], None]) -> I
             cause = error if isinstance(error, InputError) else "a quote is stray or never closed"
             yield Row(number, error=str(cause))
             continue
-        if not any(cell.strip("\x1a \t\xa0") for cell in cells) or _names(cells) == header:
+        if not any(cell.strip("\x1a \t\xa0") for cell in cells) or column_names(cells) == header:
             continue
         record = {name: cell or None for name, cell in zip(header, cells, strict=False) if name}
         if len(cells) < needed or any(cell.strip() for cell in cells[len(header) :]):
@@ -87,47 +85,25 @@ class _Lines:
         return line
 
 
-def _names(cells: list[str]) -> list[str]:
-    return [column_name(cell) for cell in cells]
+def _readings(line: str | None) -> Iterator[list[str]]:
+    """The line's cells by each of the delimiters."""
+    for delimiter in _DELIMITERS:
+        cells = csv.reader([(line or "")[:100_000]], delimiter=delimiter, skipinitialspace=True)
+        yield next(cells, [])
 
 
 def _find_header(lines: _Lines, columns: Columns) -> tuple[str, list[str]]:
-    """The first of the lines that name most of our columns."""
+    """The delimiter and the names of the columns. The lines below them are given back."""
     opening: list[NumberedLine] = []
-    while len(opening) < _HEADER_WITHIN_LINES and lines.begin_record():
+    while len(opening) < HEADER_WITHIN_LINES and lines.begin_record():
         opening += lines.taken
-    best: tuple[int, int, str, list[str]] | None = None
-    role_line = len(opening)
-    for index, (_, line) in enumerate(opening):
-        for delimiter in _DELIMITERS:
-            cells = csv.reader([(line or "")[:100_000]], delimiter=delimiter, skipinitialspace=True)
-            names = _names(next(islice(cells, 1), []))
-            whole, _, _ = columns.find(names)
-            used = columns.used(names)
-            # Below a `role` column these are its values, and not the names of columns.
-            if index > role_line and used in (["user"], ["assistant"]):
-                continue
-            if "role" in names:
-                role_line = min(role_line, index)
-            merit = 2 if whole else len(used)
-            if merit > (best[0] if best else 0):
-                best = merit, index, delimiter, names
-        if best and best[0] > 1:
-            break
-    if best is None:
-        raise InputError(
-            f"the first {_HEADER_WITHIN_LINES} lines have {NO_COLUMNS} column; "
-            "name the columns with --prompt-column and --response-column"
-        )
-    _, index, delimiter, header = best
-    number, line = opening[index]
-    for name in filter(None, (columns.prompt, columns.response)):
-        if column_name(name) not in header:
-            raise InputError(f"line {number}: the header has no column {name!r}")
-    for name in (*columns.used(header), "id", "label"):
-        if header.count(name) > 1:
-            raise InputError(f"line {number}: two columns are named {name!r}")
+    header = find_header((_readings(line) for _, line in opening), columns)
+    if header is None:
+        raise no_header(f"the first {HEADER_WITHIN_LINES} lines", columns)
+    delimiter = _DELIMITERS[header.reading]
+    number, line = opening[header.position]
+    check_header(f"line {number}", header.names, columns)
     lines.spaced_header = f"{delimiter} " in (line or "")
     lines.taken = opening
-    lines.give_back(keep=index + 1)
-    return delimiter, header
+    lines.give_back(keep=header.position + 1)
+    return delimiter, header.names

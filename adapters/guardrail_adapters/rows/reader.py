@@ -5,15 +5,23 @@ import json
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal
 
+from guardrail.audit.reading import log_files, unzipped
 from guardrail.errors import InputError
 from guardrail_adapters.rows.csv_rows import read_csv
+from guardrail_adapters.rows.excel_rows import read_excel
 from guardrail_adapters.rows.json_rows import read_json, read_json_lines
+from guardrail_adapters.rows.log_rows import kind_of, read_label_rows, read_log_rows
+from guardrail_adapters.rows.parquet_rows import read_parquet
 from guardrail_adapters.rows.records import Columns, Row
-from guardrail_adapters.rows.text import Source, open_text
+from guardrail_adapters.rows.text import PARQUET_MARK, ZIP_MARK, Source, open_text
 
 _NO_RESPONSE = "has no response column, so its prompt is checked; --response-column names one"
-_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet", ".xlsx")
+_HEAD_BYTES = 1 << 16
+_OWNER_FILE = "~$"
+"""Starts the name of the file that Excel keeps beside an open workbook."""
 
 
 class RowFile:
@@ -33,28 +41,73 @@ class RowFile:
         self._columns = columns or Columns()
         self._encoding = encoding
         self._note: Callable[[str], None] = lambda message: note(f"{path}: {message}")
-        self.size = path.stat().st_size if path.is_file() else 0
+        self._kind = _kind_of(path)
+        files = log_files(path) if self.is_log else [path]
+        # The libraries that read tables do not tell how far they are.
+        is_measured = self._kind in ("log", "text")
+        self.size = sum(file.stat().st_size for file in files if is_measured and file.is_file())
         self.bytes_read = 0
+
+    @property
+    def is_log(self) -> bool:
+        """Whether the file is an audit log."""
+        return self._kind == "log"
 
     def __iter__(self) -> Iterator[Row]:
         last: Row | None = None
         told = False
+        self.bytes_read = 0
         try:
-            with self.path.open("rb") as raw, open_text(raw, self._encoding) as text:
-                for last in self._rows(Source(text)):
-                    if not told and self._lacks_response(last):
-                        told = True
-                        self._note(f"line {last.line} {_NO_RESPONSE}")
-                    with contextlib.suppress(OSError):  # a pipe has no position
-                        self.bytes_read = raw.tell()
-                    yield last
+            for row in self._read():
+                self._refuse_review_sheet(row)
+                last = row
+                if not told and self._lacks_response(row):
+                    told = True
+                    self._note(f"line {row.line} {_NO_RESPONSE}")
+                yield row
         except (InputError, OSError, EOFError, zlib.error, UnicodeError) as error:
             cause = _describe(error)
             if last is None:
-                raise InputError(f"{self.path}: {cause}") from None
-            yield Row(last.line + 1, error=f"{cause}; nothing after this could be read")
+                named = cause.startswith(f"{self.path}:")
+                raise InputError(cause if named else f"{self.path}: {cause}") from None
+            problem = f"{cause}; nothing after this could be read"
+            yield Row(last.line + 1, error=problem, file=last.file)
         if last is None:
             raise InputError(f"{self.path}: the file has no rows")
+
+    def _read(self) -> Iterator[Row]:
+        if self._kind in ("log", "labels") and self._columns != Columns():
+            raise InputError("it has no columns; leave out --prompt-column and --response-column")
+        match self._kind:
+            case "log":
+                return read_log_rows(self.path, self._note, self._advance)
+            case "labels":
+                return read_label_rows(self.path, self._note)
+            case "excel":
+                return read_excel(self.path, self._columns, self._note)
+            case "parquet":
+                return read_parquet(self.path, self._columns)
+        return self._read_text()
+
+    def _read_text(self) -> Iterator[Row]:
+        with self.path.open("rb") as raw, open_text(raw, self._encoding) as text:
+            source = Source(text)
+            if kind_of(source.head.encode(errors="replace")):
+                raise InputError("a log or its labels must be a file in UTF-8, and not a pipe")
+            for row in self._rows(source):
+                with contextlib.suppress(OSError):  # a pipe has no position
+                    self.bytes_read = raw.tell()
+                yield row
+
+    def _advance(self, byte_count: int) -> None:
+        self.bytes_read += byte_count
+
+    def _refuse_review_sheet(self, row: Row) -> None:
+        if not self._columns.prompt and "decision" in row.fields and "saved_label" in row.fields:
+            raise InputError(
+                f"this is a review sheet; save its labels with `guardrail review LOG --read "
+                f"{self.path}`, then give LOG here"
+            )
 
     def _lacks_response(self, row: Row) -> bool:
         whole, prompt, response = self._columns.find(row.fields)
@@ -85,7 +138,8 @@ def data_files(paths: list[Path]) -> list[Path]:
     """Each file as given, and for a folder its data files in order of name."""
     files = []
     for path in paths:
-        inside = sorted(path.iterdir()) if path.is_dir() else []
+        listed = sorted(path.iterdir()) if path.is_dir() else []
+        inside = [file for file in listed if not file.name.startswith(_OWNER_FILE)]
         found = [
             file for file in inside if file.name.lower().removesuffix(".gz").endswith(_SUFFIXES)
         ]
@@ -93,6 +147,27 @@ def data_files(paths: list[Path]) -> list[Path]:
             raise InputError(f"{path}: the folder has no {', '.join(_SUFFIXES)} file")
         files += found or [path]
     return files
+
+
+def _kind_of(path: Path) -> Literal["text", "log", "labels", "excel", "parquet"]:
+    """Tell a file's kind by its first bytes. What is wrong with it shows when it is read."""
+    try:
+        if path.exists() and not path.is_file():  # a look into a pipe would use it up
+            return "text"
+        # Just after a rotation, a log's newest file is empty or missing.
+        is_empty = not path.exists() or not path.stat().st_size
+        first = next(iter(log_files(path)), path) if is_empty else path
+        with first.open("rb") as raw:
+            content = unzipped(raw)
+            head = content.read(_HEAD_BYTES)
+    except (OSError, EOFError, zlib.error):
+        return "text"
+    kind = kind_of(head)
+    if kind == "log" or is_empty:
+        return "log" if kind == "log" else "text"
+    if content is raw and head.startswith((ZIP_MARK, PARQUET_MARK)):
+        return "excel" if head.startswith(ZIP_MARK) else "parquet"
+    return kind or "text"
 
 
 def _has_a_row_a_line(lines: list[str]) -> bool:

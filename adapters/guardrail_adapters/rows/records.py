@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from guardrail.errors import InputError
 from guardrail_adapters.wire.base import unique_keys
+from guardrail_policies.evidence import Signal
 
 MAX_ROW_CHARACTERS = 64_000_000
 TOO_LONG = f"the row is past the limit of {MAX_ROW_CHARACTERS:,} characters"
@@ -29,6 +30,16 @@ class Row:
     fields: Mapping[str, Any] = field(default_factory=dict)
     """Every column, under its name in lower case."""
     error: str | None = None
+    file: str | None = None
+    """Which of a log's files the line is in."""
+    is_logged: bool = False
+    """It is a logged decision, and most of those have no label."""
+
+    @property
+    def is_unlabelled_decision(self) -> bool:
+        """Whether it is a logged decision with no label, from a person or from the judges."""
+        told = ("label", "votes", *get_args(Signal))
+        return self.is_logged and not self.error and all(self.fields.get(n) is None for n in told)
 
     @property
     def id(self) -> Any:

@@ -11,6 +11,9 @@ from typing import TextIO
 from guardrail.errors import InputError
 from guardrail_adapters.rows.records import MAX_ROW_CHARACTERS
 
+ZIP_MARK = b"PK\x03\x04"
+PARQUET_MARK = b"PAR1"
+
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -18,9 +21,9 @@ _MARKS = [
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an old Excel workbook",
-    b"PAR1": "a Parquet file",
+    ZIP_MARK: "a gzipped or piped Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook",
+    PARQUET_MARK: "a gzipped or piped Parquet file",
     b"%PDF": "a PDF",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"\xfd7zXZ": "compressed with xz",
@@ -41,7 +44,7 @@ def open_text(raw: io.BufferedReader, encoding: str | None) -> TextIO:
     head = stream.peek(8)
     for magic, name in _OTHER_FORMATS.items():
         if head.startswith(magic):
-            raise InputError(f"this is {name}; save it as JSON Lines, JSON or CSV")
+            raise InputError(f"this is {name}; save it as JSON Lines, JSON, CSV, .xlsx or Parquet")
     marked = next((name for mark, name in _MARKS if head.startswith(mark)), None)
     if marked is None and head[:4].count(0) == 2:
         marked = "utf-16-be" if head[0] == 0 else "utf-16-le"
