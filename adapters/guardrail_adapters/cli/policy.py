@@ -13,6 +13,7 @@ from guardrail import Guard, InputError
 from guardrail.cascade.services import refuse_unknown_detectors
 from guardrail.config.guard import Config
 from guardrail_adapters.cli import options
+from guardrail_adapters.cli.label_cases import load_label_cases, run_label_cases
 from guardrail_adapters.cli.terminal import say
 from guardrail_policies import load_policy
 from guardrail_policies.files.cases import Case, CaseFile, cases_beside, load_cases
@@ -75,12 +76,17 @@ def run_cases(
     cases: Annotated[
         Path | None, typer.Option(help="By default, NAME.tests.yaml beside the policy.")
     ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="Also run the labels that `guardrail review` saved.")
+    ] = None,
 ) -> None:
     """Run a policy's example cases, with shadow mode lifted. Exit status 1 if any fails."""
     settings = options.load_settings(config)
     path = locate_policy(policy or settings.policy, Path(), "policy")
     effective = load_policy(path).without_shadow()
-    listed = load_cases(cases or cases_beside(path))
+    labelled = load_label_cases(labels) if labels else []
+    has_only_labels = labelled and not cases and not cases_beside(path).exists()
+    listed = [] if has_only_labels else load_cases(cases or cases_beside(path))
     failed = 0
     arguments = settings.guard_arguments()
     arguments.update(policy=effective, audit=None)
@@ -95,7 +101,9 @@ def run_cases(
                 say(f"      {place}: {problem}")
             if problems:
                 failed += 1
-    say(f"{len(listed) - failed} of {len(listed)} passed")
+        failed += run_label_cases(guard, labelled)
+    total = len(listed) + len(labelled)
+    say(f"{total - failed} of {total} passed")
     raise typer.Exit(int(failed > 0))
 
 

@@ -28,18 +28,27 @@ def replay(
     config: Annotated[
         Path | None, typer.Option(help="A guardrail.yaml with the detectors that --policy names.")
     ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="The labels to hold --policy to. By default, LOG.labels.")
+    ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print every decision that stands out, one a line.")
     ] = False,
 ) -> None:
     """Derive each logged decision again. Exit status 0 only if all match, or none would change."""
+    from guardrail.audit.labels import as_enforced
     from guardrail.audit.reading import Fault, read_log
     from guardrail.cascade.replay import Forecaster, differences
     from guardrail_adapters.cli.check import explain
+    from guardrail_adapters.cli.label_effects import LabelEffects
 
+    if labels is not None and policy is None:
+        raise InputError("--labels needs --policy")
     forecaster = None
+    effects = None
     if policy is not None:
         forecaster = Forecaster(load_policy(policy), open_detectors(load_settings(config)))
+        effects = LabelEffects(log, labels)
     counts: Counter[str] = Counter()
     details: Counter[str] = Counter()
 
@@ -65,10 +74,14 @@ def replay(
         if fields := differences(record, entry.policy):
             message = f"{record.id} differs in {', '.join(fields)}"
             report("differ", place, message, id=record.id, fields=fields)
-        elif forecaster is not None:
+        elif forecaster is not None and effects is not None:
             forecast = forecaster.forecast(record, entry.policy)
             action = forecast.outcome.action
             rules = forecast.outcome.rules
+            if (effect := effects.add(record, forecast)) in ("fixed", "broken"):
+                was = as_enforced(record).action
+                message = f"{record.id} {effect}: {was} -> {action}"
+                report(str(effect), place, message, id=record.id, was=was, now=action)
             if forecast.lacks:
                 details.update(f"lack {lack}" for lack in forecast.lacks)
                 message = f"{record.id} cannot be told without {' and '.join(forecast.lacks)}"
@@ -81,13 +94,14 @@ def replay(
     if only_id is not None and not counts["decisions"]:
         raise InputError(f"{log} holds no decision with the id {only_id}")
     summary = _summary(counts, details, forecaster is not None)
+    summary = "\n".join([summary, *(effects.summary() if effects else [])])
     if as_json:
         note(summary)
     else:
         say(summary)
     if counts["damaged"]:
         raise typer.Exit(EXIT_ERROR)
-    different = any(counts[result] for result in ("differ", "gap", "changed", "untold"))
+    different = any(counts[result] for result in ("differ", "gap", "changed", "untold", "broken"))
     raise typer.Exit(_EXIT_DIFFERENT if different else 0)
 
 

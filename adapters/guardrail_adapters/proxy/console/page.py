@@ -7,10 +7,12 @@ from pathlib import Path
 
 from aiohttp import web
 
+_CONSOLE = Path(__file__).parent
 
-def page() -> web.Response:
-    """The console's HTML, with its style and script inline."""
-    document, sources = _assembled()
+
+def page(folder: Path = _CONSOLE) -> web.Response:
+    """The folder's page.html, with its page.css and page.js inline."""
+    document, sources = _assembled(folder)
     headers = {
         "content-security-policy": f"default-src 'none'; {sources}; connect-src 'self'; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -21,8 +23,7 @@ def page() -> web.Response:
 
 
 @cache
-def _assembled() -> tuple[str, str]:
-    folder = Path(__file__).parent
+def _assembled(folder: Path) -> tuple[str, str]:
     sources = []
     document = (folder / "page.html").read_text("utf-8")
     for tag, file in (("style", "page.css"), ("script", "page.js")):
