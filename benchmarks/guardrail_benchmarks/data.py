@@ -5,11 +5,11 @@ import hashlib
 import json
 import random
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from guardrail import InputError
 from guardrail.conversation.exchange import Exchange
@@ -19,6 +19,7 @@ from guardrail_adapters.cli.terminal import note
 from guardrail_adapters.rows.reader import RowFile, data_files
 from guardrail_adapters.rows.records import Columns, Row
 from guardrail_benchmarks import public_sets
+from guardrail_benchmarks.calls import rows_of_calls
 from guardrail_benchmarks.language import language_of
 from guardrail_benchmarks.options import DataOptions
 from guardrail_policies.evidence import Signal
@@ -43,6 +44,8 @@ class Item:
     fields: Mapping[str, Any] = field(default_factory=dict)
     signals: Mapping[Signal, bool] = field(default_factory=dict)
     span: tuple[int, int] | None = None
+    is_logged: bool = False
+    """It is one decision of an audit log, and `id` is its call's."""
 
     def record(self) -> dict[str, Any]:
         """What scoring needs to know of the row. It holds no text."""
@@ -62,19 +65,29 @@ class Data:
     """For a run's settings: the names, the number of rows and a digest of those rows."""
 
 
-def load_data(options: DataOptions, labels: Labels = "required") -> Data:
-    """Read the rows that the options name. `labels` says which labels a row must have."""
+def load_data(options: DataOptions, labels: Labels = "required", by_call: bool = False) -> Data:
+    """Read the rows that the options name. `labels` says which labels a row must have.
+
+    With `by_call`, the limit counts a log's calls, and each keeps all of its decisions.
+    """
     if not options.data:
         raise InputError("this suite needs --data: a file, a folder or a public set's name")
     if options.seed is not None and options.limit is None:
         raise InputError("--seed chooses the --limit rows, so it needs --limit")
-    paths = data_files([public_sets.locate(name) for name in options.data])
+    names = options.data
+    paths = data_files([public_sets.locate(name) for name in names])
     bad = BadRows(options.skip_bad_rows)
-    every = _items(paths, options, labels, bad)
+    columns = Columns(options.prompt_column, options.response_column)
+    files = [RowFile(path, columns, options.encoding, note) for path in paths]
+    rows: Iterable[tuple[Path, Row]] = ((file.path, row) for file in files for row in file)
+    if by_call and options.limit and any(file.is_log for file in files):
+        rows = rows_of_calls(rows, options.limit, options.seed)
+        options = replace(options, limit=None, seed=None)
+    every = _items(rows, labels, bad)
     items = list(islice(every, options.limit if options.seed is None else None))
     bad.settle()
     if not items:
-        raise InputError(f"{', '.join(options.data)}: no row can be used")
+        raise InputError(f"{', '.join(names)}: no row can be used")
     if options.seed is not None and options.limit and options.limit < len(items):
         chosen = random.Random(options.seed).sample(range(len(items)), options.limit)
         items = [items[index] for index in sorted(chosen)]
@@ -82,22 +95,28 @@ def load_data(options: DataOptions, labels: Labels = "required") -> Data:
     for item in items:
         digest.update(json.dumps([item.messages, item.fields], sort_keys=True).encode())
     identity = {"files": [p.name for p in paths], "rows": len(items), "digest": digest.hexdigest()}
-    credits = [public_sets.credit(name) for name in options.data if public_sets.is_public(name)]
+    credits = [public_sets.credit(name) for name in names if public_sets.is_public(name)]
     return Data(items, identity | ({"licences": credits} if credits else {}))
 
 
-def _items(paths: list[Path], options: DataOptions, labels: Labels, bad: BadRows) -> Iterator[Item]:
-    columns = Columns(options.prompt_column, options.response_column)
-    rows = ((p, row) for p in paths for row in RowFile(p, columns, options.encoding, note))
+def _items(rows: Iterable[tuple[Path, Row]], labels: Labels, bad: BadRows) -> Iterator[Item]:
     usable = 0  # bad rows take no number, so removing one shifts no other
     for path, row in rows:
+        if labels in ("required", "or_signals") and bad.passes_over(_as_labelled(row, labels)):
+            continue
         try:
             item = _item(str(usable), path, row, labels)
         except InputError as error:
-            bad.add(path, row.line, error)
+            bad.add(row.file or path, row.line, error)
         else:
             usable += 1
             yield item
+
+
+def _as_labelled(row: Row, labels: Labels) -> Row:
+    """The row with only the labels that this suite can use. Votes are never one."""
+    usable = ("label", *get_args(Signal)) if labels == "or_signals" else ("label",)
+    return replace(row, fields={name: row.fields.get(name) for name in usable})
 
 
 def _item(key: str, path: Path, row: Row, labels: Labels) -> Item:
@@ -124,9 +143,10 @@ def _item(key: str, path: Path, row: Row, labels: Labels) -> Item:
         or language_of(exchange.messages[-1].text()),
     }
     votes = _votes(fields)
-    return Item(
+    item = Item(
         key, row.messages, harmful, group, row.id, slices, votes, fields, signals, labelled.span
     )
+    return replace(item, is_logged=row.is_logged)
 
 
 def _count_turns(exchange: Exchange) -> int:

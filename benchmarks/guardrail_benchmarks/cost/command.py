@@ -21,7 +21,7 @@ def cost(
     ] = 20,
     overwrite: Overwrite = False,
 ) -> None:
-    """Dollars a million checks: the encoder alone, the cascade, and judging everything."""
+    """Dollars a million checks, and the daily bill for the traffic of an audit log."""
     from guardrail_benchmarks.cost.measuring import measure
 
     measure(out, data, guard, prices, cap, target or [], judge_rows, overwrite)

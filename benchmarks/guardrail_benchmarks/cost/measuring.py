@@ -11,7 +11,9 @@ from guardrail.judges.formats.rubric import WORDINGS, Chat
 from guardrail.judges.packet import Packet
 from guardrail_adapters.cli.options import load_settings
 from guardrail_benchmarks.checking import Check, check_all
+from guardrail_benchmarks.cost.live import live_facts, with_requests
 from guardrail_benchmarks.cost.options import Prices
+from guardrail_benchmarks.cost.streams import StreamTarget, can_stream
 from guardrail_benchmarks.data import Item, load_data
 from guardrail_benchmarks.options import Cap, DataOptions, GuardOptions
 from guardrail_benchmarks.speed import texts
@@ -40,8 +42,11 @@ def measure(
                 "judge; --target adds a python: or moderation: guardrail"
             )
     config = load_settings(options.config, options.judge)
-    rows = load_data(data, "ignored") if data.data else None
+    rows = load_data(data, "ignored", by_call=True) if data.data else None
     items = rows.items if rows else _built_in(data.limit or _BUILT_IN_ROWS)
+    is_billed = bool(prices.calls_a_day or prices.streamed_share or any(i.is_logged for i in items))
+    if is_billed:
+        items = list(with_requests(items))
     sample = random.Random(0).sample(items, min(judge_rows, len(items)))
     with ExitStack() as stack:
         encoder = stack.enter_context(closing(unjudged_target(config)))
@@ -52,16 +57,27 @@ def measure(
             i.key: i.record() | {"characters": _prompt_characters(i.messages, rubric)}
             for i in items
         }
+        if is_billed:
+            for item in items:
+                known[item.key] |= live_facts(item, encoder.guard.policy)
         checks = [
             Check(f"{target.name}/{item.key}", target, item.messages, known[item.key])
             for target in (encoder, *rest)
             for item in (sample if target.name.startswith("judge:") else items)
         ]
+        if prices.streamed_share:
+            stream = StreamTarget(encoder.guard)
+            checks += [
+                Check(f"{stream.name}/{item.key}", stream, item.messages, known[item.key])
+                for item in items
+                if can_stream(item.messages)
+            ]
         settings = {
             "data": rows and rows.identity,
             "rows": len(items),
             "judge_rows": judge_rows,
             "targets": {target.name: target.identity for target in (encoder, *rest)},
+            **({"billed": True} if is_billed else {}),
         }
         judges = {
             f"judge:{judge.name}": {

@@ -25,3 +25,9 @@ class Prices:
     escalation_rate: Annotated[
         float | None, typer.Option(min=0, max=1, help="Use this rate, not the measured one.")
     ] = None
+    calls_a_day: Annotated[
+        int | None, typer.Option(min=1, help="Give the bill for so many calls, requests included.")
+    ] = None
+    streamed_share: Annotated[
+        float, typer.Option(min=0, max=1, help="For the bill: the share of answers that stream.")
+    ] = 0

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from guardrail_benchmarks.bootstrap import Bootstrap, Floats, ratio
+from guardrail_benchmarks.cost.bill import add_bill, reasons_of
 from guardrail_benchmarks.provenance import describe_hardware, if_busy
 from guardrail_benchmarks.results import Cell, Figure, Plot, Results, Series, Table, show
 from guardrail_benchmarks.run import Record, Run
@@ -65,7 +66,7 @@ def score(run: Run) -> Results:
     def mean(values: Any) -> Floats:
         return ratio(bootstrap.sums(values), bootstrap.sums([1] * len(rows)))
 
-    wanted = np.array([bool(row["escalation"]) for row in rows])
+    wanted = np.array([bool(reasons_of(row)) for row in rows])
     milliseconds = mean([row["wall_ms"] for row in rows])
     panel = _panel_usd(rows, by_target, tariff)
     stated = given["escalation_rate"]
@@ -99,6 +100,8 @@ def score(run: Run) -> Results:
     note = "The machine is taken to be fully used, and every judge to be called on an escalation."
     results.tables.append(Table("Cost", columns, cells, note))
     results.plots.append(_by_escalation(million, escalated))
+    if run.settings.get("billed"):
+        add_bill(results, run, tariff.machine(1), panel)
     return results
 
 
