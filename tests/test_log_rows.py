@@ -163,6 +163,9 @@ def test_training_takes_the_labels_that_are_about_harm(log):
     labels = save_labels(log, "wrong", "right", "wrong", "right", "wrong")
     expected = [(ANSWERS[0], True), (ANSWERS[3], True), (ANSWERS[4], False)]
     assert training_rows(log) == training_rows(labels) == expected
+    for path in (log, labels):
+        write_lines(path, [dict(sorted(line.items())) for line in read_lines(path)])
+    assert training_rows(log) == training_rows(labels) == expected
 
 
 def test_calibration_counts_unlabelled_decisions_as_safe(tmp_path, server):

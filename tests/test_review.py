@@ -96,6 +96,18 @@ def test_the_index_follows_a_log_and_reads_no_line_twice(tmp_path, monkeypatch):
         assert answers(reviewed) == set("de")
 
 
+def test_a_rotation_during_an_export_loses_nothing(tmp_path):
+    log = write_log(tmp_path / "audit.jsonl", ["a"])
+    log.rename(tmp_path / "audit.jsonl.000001")
+    write_log(log, ["b"])
+    with opened(log) as reviewed:
+        entries = reviewed.entries(reviewed.search().places(Filter()))
+        first = next(entries)
+        log.rename(tmp_path / "audit.jsonl.000002")
+        write_log(log, ["c"])
+        assert [each.record.texts[-1].text for each in (first, *entries)] == ["a", "b"]
+
+
 def test_interrupted_indexing_is_taken_up_again(log, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

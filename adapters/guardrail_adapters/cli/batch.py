@@ -75,8 +75,8 @@ def decide_into(
             bars.note(f"resuming after {done:,} rows")
         for row, result in decide(guard, unfinished(done)):
             body = {"error": result} if isinstance(result, str) else to_record(row, result)
-            place = {"line": row.line, "file": row.file} if row.file else {"line": row.line}
-            journal.write({"id": row.id, **place, **body})
+            file = {"file": row.file} if row.file else {}
+            journal.write({"id": row.id, "line": row.line, **file, **body})
             count(body)
             if isinstance(result, str) and counts["errors"] <= MOST_ERRORS_SHOWN:
                 bars.note(f"{row.file or rows.path}:{row.line}: {result}")

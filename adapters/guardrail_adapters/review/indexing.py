@@ -28,7 +28,7 @@ GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 _LINES_A_COMMIT = 20_000
 _OPENING_LINES = 2
 """Files may start with the same policy, but the next line has a time and an id."""
-_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
+_NAME = re.compile(r"\d{8}T\d{9}-[0-9a-f]+$", re.ASCII)
 _DAMAGE = (ValueError, RecursionError, KeyError, TypeError, AttributeError)
 
 
@@ -43,7 +43,7 @@ class Indexer:
     def catch_up(self, progress: Progress = lambda *_: None) -> None:
         """Index every new line, and forget the files that are gone."""
         paths = log_files(self._log)
-        present = set()
+        present: set[int | None] = set()
         for path in paths:
             if path.suffix == ".gz" and path.with_suffix("") in paths:  # still being gzipped
                 continue
@@ -140,6 +140,9 @@ class Indexer:
             if line.strip():
                 self._index_other_line(line, file, number)
             return
+        if not _NAME.match(name):
+            self._add_fault(file, number, "time is not in the form 2026-03-01T14:30:00.000Z")
+            return
         self._database.execute(
             "INSERT OR IGNORE INTO decisions VALUES (?, ?, ?, ?, ?, ?)",
             (name, kind, score, file, number, start),
@@ -147,8 +150,7 @@ class Indexer:
 
     def _summary(self, fields: dict[str, Any]) -> tuple[str, int, float | None]:
         """A decision's name, kind and score. Any other line raises one of `_DAMAGE`."""
-        is_decision = fields["kind"] == "decision" and fields["format_version"] == FORMAT_VERSION
-        if not is_decision or not _TIME.fullmatch(fields["time"]):
+        if fields["kind"] != "decision" or fields["format_version"] != FORMAT_VERSION:
             raise ValueError("not a decision")
         enforced = fields.get("shadow") or fields
         facts = {

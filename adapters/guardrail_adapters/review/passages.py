@@ -14,7 +14,7 @@ from guardrail_policies.evidence import Reading
 _SENTENCE_END = re.compile(r"[.!?\u061f\u0964]\s+|[\u3002\uff01\uff1f\n]\s*")
 _LEAST_CHARACTERS = 80
 _MOST_PASSAGES = 100
-_SCORE_ALL = {"rules": [{"id": "harm", "match": {"verdict": "harmful"}, "action": "flag"}]}
+_SCORE_ALL = {"id": "harm", "match": {"verdict": "harmful"}, "action": "flag"}
 
 
 class PassageFinder:
@@ -61,8 +61,8 @@ class PassageFinder:
 
     @cached_property
     def _guard(self) -> Guard:
-        policy = {"rules": []} if self._encoder.model == "none" else _SCORE_ALL
-        guard = Guard(policy=policy, encoder=self._encoder.model_dump())
+        rules = [] if self._encoder.model == "none" else [_SCORE_ALL]
+        guard = Guard(policy={"rules": rules}, encoder=self._encoder.model_dump())
         self._is_open = True
         return guard
 

@@ -74,7 +74,7 @@ class ReviewedLog:
             place = self.place_of(name)
             if place is None:
                 break
-            (read,) = self.entries([place])
+            (read,) = self._entries_in(place.file, [place])
             if isinstance(read, Entry):
                 return read
             if attempt == "indexed again":
@@ -87,22 +87,23 @@ class ReviewedLog:
     def entries(self, places: Iterable[Place]) -> Iterator[Entry | Fault]:
         """The decision at each place. In the log's own order, a gzipped file is unzipped once."""
         for file, own in groupby(places, key=lambda place: place.file):
-            (name,) = self._database.execute(
-                "SELECT name FROM files WHERE id = ?", [file]
-            ).fetchone()
-            path = self.path.with_name(name)
-            try:
-                raw = path.open("rb")
-            except FileNotFoundError:
-                yield from (Fault(f"{path}:{p.line}", "damaged", "the file is gone") for p in own)
-                continue
-            with raw:
+            self.catch_up()  # the log may have been rotated while the files before were read
+            yield from self._entries_in(file, own)
+
+    def _entries_in(self, file: int, places: Iterable[Place]) -> Iterator[Entry | Fault]:
+        known = self._database.execute("SELECT name FROM files WHERE id = ?", [file]).fetchone()
+        if known is not None:
+            path = self.path.with_name(known[0])
+            with suppress(FileNotFoundError), path.open("rb") as raw:
                 content = unzipped(raw)
-                yield from (self._read(path, content, place) for place in own)
+                yield from (self._read(path, content, place) for place in places)
+                return
+        for place in places:
+            yield Fault(f"{self.path}: {place.name}", "damaged", "its file is gone")
 
     def _read(self, path: Path, content: Any, place: Place) -> Entry | Fault:
         where = f"{path}:{place.line}"
-        read = None
+        read: Entry | Fault | None = None
         with suppress(*GZIP_ERRORS):
             content.seek(place.start)
             read = read_line(content.readline(MOST_LINE_BYTES), where, self._policies)

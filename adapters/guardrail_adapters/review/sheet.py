@@ -121,7 +121,7 @@ def _cells(record: DecisionRecord, label: Label | None, finder: PassageFinder) -
         "key": record.key or "",
         "time": record.time,
         "id": record.id,
-        "saved_label": (label and label.review) or "",
+        "saved_label": str(label.review) if label else "",
         "decision": name_of(record),
         "format_version": FORMAT_VERSION,
     }

@@ -1,5 +1,6 @@
 """Rows from an audit log that holds text, and from the labels that a review saved."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,10 +24,20 @@ _OUR_LINE = re.compile(
 
 def kind_of(head: bytes) -> Literal["log", "labels"] | None:
     """Whether a file that starts with these bytes is an audit log or a labels file."""
-    line = _OUR_LINE.search(head)
-    if line is None:
+    opening = _OUR_LINE.search(head)
+    kind = opening[1].decode() if opening else _kind_of_reordered(head.partition(b"\n")[0])
+    if kind == "label":
+        return "labels"
+    return "log" if kind in ("policy", "decision", "gap") else None
+
+
+def _kind_of_reordered(line: bytes) -> object:
+    """A program that filtered the file may have put the keys in another order."""
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
         return None
-    return "labels" if line[1] == b"label" else "log"
+    return fields.get("kind") if isinstance(fields, dict) and "format_version" in fields else None
 
 
 def read_log_rows(
@@ -70,15 +81,18 @@ def read_label_rows(path: Path, note: Callable[[str], None]) -> Iterator[Row]:
     if len(usable) < len(labels):
         note(f"{len(labels) - len(usable):,} labels hold no text, and are left out")
     for line, label in usable:
-        fields = {"id": label.id, "label": label.harm, **label.signals}
-        yield Row(line, label.messages, fields, is_logged=True)
+        yield Row(line, label.messages, {"id": label.id, **_columns(label)}, is_logged=True)
+
+
+def _columns(label: Label) -> dict[str, Any]:
+    signals = {str(signal): value for signal, value in label.signals.items()}
+    return {"label": label.harm, **signals}
 
 
 def _fields(record: DecisionRecord, label: Label | None) -> dict[str, Any]:
     fields: dict[str, Any] = {"id": record.id, "multi_turn": record.scope.multi_turn}
     if label is not None:
-        fields["label"] = label.harm
-        fields.update({str(signal): value for signal, value in label.signals.items()})
+        fields |= _columns(label)
     votes = {vote.judge: vote.verdict for vote in record.votes if vote.verdict}
     # Beside a person's label, the judges' dissent would only get the row filtered out.
     if votes and record.status == "ok" and not fields.get("label"):
