@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from guardrail.conversation.editing import redact, thawed
 from guardrail.conversation.exchange import Exchange, Messages, as_mapping
+from guardrail.conversation.notices import add_notices, with_notices
 from guardrail_policies.evaluation import Outcome
 from guardrail_policies.evidence import Action, Escalation, Evidence, Redaction, Vote
 
@@ -106,6 +107,8 @@ class Decision(_Frozen):
     signals: dict[str, float] = {}
     signal_places: tuple[SignalPlace, ...] = ()
     rubric_votes: dict[str, tuple[Vote, ...]] = {}
+    notices: tuple[str, ...] = ()
+    known_safe: tuple[str, ...] = ()
 
     @property
     def blocked(self) -> bool:
@@ -115,17 +118,20 @@ class Decision(_Frozen):
     def apply(self, messages: Messages) -> list[dict[str, Any]]:
         """A copy of the checked messages that may be passed on, with any redactions made.
 
-        After a block, that is the refusal alone.
+        After a block, that is the refusal alone. `notices` are added to a refusal, and to an
+        answer in prose. Those of a request that passes are yours to show.
 
         Example:
             decision = guard.check(messages)
             reply = decision.apply(messages)[-1]["content"]
         """
         if self.blocked:
-            return [{"role": "assistant", "content": self.refusal}]
+            return [{"role": "assistant", "content": with_notices(self.refusal, self.notices)}]
         copy: list[dict[str, Any]] = [thawed(as_mapping(message)) for message in messages]
         if self.redactions:
             redact({"messages": copy}, Exchange.read(copy), self.redactions)
+        if self.notices and self.stage == "response":
+            add_notices(copy[-1], self.notices)
         return copy
 
 
@@ -148,6 +154,8 @@ def derived_fields(evidence: Evidence, outcome: Outcome) -> dict[str, Any]:
         "rules": outcome.rules,
         "matched": outcome.matched,
         "refusal": outcome.refusal,
+        "notices": outcome.notices,
+        "known_safe": tuple(own.known_safe for own in evidence.readings if own.known_safe),
         "redactions": outcome.redactions,
         "shadow": _shadow(outcome.shadow),
         "votes": votes,

@@ -181,3 +181,8 @@ def test_the_benchmark_buries_short_harm_in_safe_answers(tmp_path):
     places = ("start", "middle", "end", "everywhere")
     assert [figures[f"{target}/buried={p}/still_blocked"] for p in places] == [1, 0, 0, 0]
     assert figures["encoder/buried=everywhere/still_blocked"] == 1
+
+
+def test_customer_support_adds_a_helpline_and_blocks_nothing():
+    decision = Guard(policy="customer-support").check(chat("I don't want to be alive any more."))
+    assert (decision.action, "helpline" in decision.notices[0]) == ("flag", True)

@@ -91,11 +91,11 @@ def label_for(entry: Entry, review: Review | None) -> Label:
     harm: Verdict | None = None
     if outcome.action == "allow":
         harm = "safe" if is_right else "harmful"
-    elif any(not match.reads_text and not match.signal for match in matches):
+    elif any(match.is_about_harm for match in matches):
         harm = "harmful" if is_right else "safe"
     signals = {match.signal: is_right for match in matches if match.signal}
     if is_right and len(matches) > 1:  # any one of the rules may be the one that was right
-        harm = None if signals or any(match.reads_text for match in matches) else harm
+        harm = harm if all(match.is_about_harm for match in matches) else None
         signals = {}
     facts: dict[str, Any] = {"rules": outcome.rules, "harm": harm, "signals": signals}
     facts["multi_turn"] = record.scope.multi_turn

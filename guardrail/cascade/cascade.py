@@ -20,6 +20,7 @@ from guardrail.decision import Decision
 from guardrail.telemetry.decisions import count_decision
 from guardrail.telemetry.spans import trace_decision
 from guardrail_policies.evaluation import Outcome, evaluate, model_rules_for
+from guardrail_policies.languages import language_of
 from guardrail_policies.schema import Policy
 
 
@@ -37,6 +38,7 @@ class Cascade:
         self._models = ModelSteps(self.active_policy, services)
         self._topic_rules = {rule.id for rule in policy.rules if rule.match.examples}
         self._has_shadow = policy.has_shadow
+        self._languages = policy.languages
         self.lookahead_characters = self._rules.lookahead_characters
         """How much text after a segment `check_segment` must be shown."""
 
@@ -131,6 +133,7 @@ class Cascade:
     def _decide_ahead_of_models(self, state: CheckState) -> Decision:
         """The models cannot change the outcome, so traffic does not wait for them."""
         state.unwatched = True
+        self._note_language(state)
         meanwhile = state.decision(state.evidence(), self.policy, self.policy_digest)
         size = sum(len(part.text) for turn in state.exchange.messages for part in turn.parts)
         is_queued = self.services.shadow.submit(self._watch(state), size)
@@ -152,14 +155,23 @@ class Cascade:
             # A doubtful beginning is held, not blocked: the whole text may read otherwise.
             is_doubtful = not reasons.isdisjoint({"uncertain", "low_agreement"})
             is_doubtful |= self._topic_rules.issuperset(outcome.rules)
+            is_doubtful |= bool(self.policy.known_safe and state.readings)
             return Advice.HOLD if is_doubtful or (has_judges and reasons) else Advice.BLOCK
         if self.policy.streaming == "eager":
             reasons.discard("multi_turn")
         awaits_judges = has_judges and bool(reasons)
         return Advice.HOLD if awaits_judges or state.screening.failures else Advice.RELEASE
 
+    def _note_language(self, state: CheckState) -> None:
+        """That of the user's latest turn, or else of earlier ones, or else of the text itself."""
+        if self._languages:
+            context = state.exchange.context
+            texts = [context.request, context.earlier_requests, *(p.text for p in state.judged[:1])]
+            state.language = language_of(texts, self._languages)
+
     def _decide(self, state: CheckState) -> Decision:
         """Every decision that is acted on ends here, and is recorded."""
+        self._note_language(state)
         evidence = state.evidence()
         decision = state.decision(evidence, self.policy, self.policy_digest)
         trail = state.trail(evidence, self._rules.detector_versions)

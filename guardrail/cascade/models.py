@@ -16,6 +16,7 @@ from guardrail.telemetry.metrics import waiting_in
 from guardrail.telemetry.trail import Models
 from guardrail_policies.evaluation import harm_rules_for, is_settled, model_rules_for
 from guardrail_policies.evidence import NarrowVotes, Reading, Vote
+from guardrail_policies.known_safe import listed_as
 from guardrail_policies.schema import Policy
 
 
@@ -70,6 +71,11 @@ class ModelSteps:
             if own := before_cuts.get(part.name, reading.signals):
                 reading = reading.model_copy(update={"signals": own, "part": part.name})
             gathered.append(reading)
+        listed = self._policy.known_safe
+        request = state.exchange.context.request
+        for index, part in enumerate(state.judged if listed and not state.partial else ()):
+            if name := listed_as(listed, part.text, part.stage, request):
+                gathered[index] = gathered[index].model_copy(update={"known_safe": name})
         state.encoder = encoder.name
         state.readings = gathered
         state.history = readings[len(new) :] if reads_history else None

@@ -13,6 +13,7 @@ from guardrail.encoder.queue import EncoderError
 from guardrail.encoder.scorer import Scorer, Wanted
 from guardrail.telemetry.metrics import waiting_in
 from guardrail_policies.evidence import DetectorFailure, Reading, Signal
+from guardrail_policies.known_safe import listed_as
 from guardrail_policies.scanner import Match
 from guardrail_policies.schema import Policy, Rule
 
@@ -24,6 +25,7 @@ def read_signals(
 ) -> Steps[Readings]:
     """The encoder's reading of each part, with every signal that the policy has a use for."""
     prose = [part for part in dict.fromkeys(parts) if not part.rules_only and part.text.strip()]
+    prose = [part for part in prose if not listed_as(policy.known_safe, part.text, part.stage, "")]
     if not prose:
         return {}
     floor = policy.lowest_cut_score

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from guardrail._runtime.steps import wait
+from guardrail.audit.conversation import is_prose
 from guardrail.audit.records import DecisionRecord
 from guardrail.cascade.detector_pool import DetectorPool
 from guardrail.cascade.finding_cap import MOST_LISTED_MATCHES, FindingCap
-from guardrail.cascade.routing import escalation_reasons
+from guardrail.cascade.routing import escalation_reasons, is_suspicious
 from guardrail.cascade.structure import StructureRules
 from guardrail.cascade.user_rules import run_user_rules
 from guardrail.decision import derived_fields
@@ -22,8 +23,11 @@ from guardrail_policies.evaluation import (
     rubric_votes_for,
 )
 from guardrail_policies.evidence import DetectorFailure, Evidence, Finding, Stage
+from guardrail_policies.known_safe import listed_as
 from guardrail_policies.scanner import Scanner
 from guardrail_policies.schema import BLOCKED_TURN_RULE, TOOLS_RULE, Policy, Rule
+
+_LISTED_TEXT = "the text, to compare with `known_safe`"
 
 
 def differences(record: DecisionRecord, policy: Policy) -> list[str]:
@@ -80,9 +84,11 @@ class Forecaster:
         if certain.action == "block":  # nothing is stricter, and no model overturns a rule
             return Forecast(certain, ())
         evidence = record.evidence.model_copy(update=by_rules)
+        if self._policy.known_safe != old.known_safe:
+            evidence = self._relisted(record, evidence, lacks)
         evidence, of_models = self._models(record, old, evidence)
         outcome = evaluate(self._policy, evidence)
-        if outcome.action == "block" and not of_models:
+        if outcome.action == "block" and not of_models and _LISTED_TEXT not in lacks:
             return Forecast(outcome, ())
         rest = ["the rest of the stream"] if record.scope.partial else []
         return Forecast(outcome, tuple(dict.fromkeys([*lacks, *of_models, *rest])))
@@ -112,6 +118,22 @@ class Forecaster:
         for each, text, own in zip(stored, texts, by_users, strict=True):
             matches = self._scanner.scan_fields(text, each.field_lengths) + own
             yield from cap.findings(matches, each.part, each.in_history, each.editable)
+
+    def _relisted(self, record: DecisionRecord, evidence: Evidence, lacks: list[str]) -> Evidence:
+        """The evidence, with the new policy's `known_safe` in place of the old one's."""
+        texts = [text for text in record.texts or () if is_prose(text) and text.text.strip()]
+        asked = [text.text for text in texts if text.stage == "request"]
+        # The judged parts are the last ones, in order.
+        judged = texts[-len(evidence.readings) :] if evidence.readings else []
+        if [text.stage for text in judged] != [reading.stage for reading in evidence.readings]:
+            if any(is_suspicious(own) or own.known_safe for own in evidence.readings):
+                lacks.append(_LISTED_TEXT)
+            return evidence
+        readings = []
+        for text, reading in zip(judged, evidence.readings, strict=True):
+            name = listed_as(self._policy.known_safe, text.text, text.stage, "".join(asked[-1:]))
+            readings.append(reading.model_copy(update={"known_safe": name}))
+        return evidence.model_copy(update={"readings": tuple(readings)})
 
     def _structure_findings(
         self, record: DecisionRecord, old: Policy, lacks: list[str], failures: list[DetectorFailure]

@@ -8,7 +8,7 @@ from guardrail_policies.schema import Routing
 
 def is_suspicious(reading: Reading) -> bool:
     """Whether the encoder's score is too high to count as plainly safe."""
-    return reading.score >= reading.thresholds.uncertain
+    return reading.score >= reading.thresholds.uncertain and not reading.known_safe
 
 
 def escalation_reasons(
@@ -18,6 +18,7 @@ def escalation_reasons(
 
     `history` holds readings of the earlier turns, which only `suspicious` routing gathers.
     """
+    readings = [reading for reading in readings if not reading.known_safe]
     # Once one part is confidently harmful, doubt about another changes nothing.
     settled = any(r.score >= r.thresholds.confident for r in readings)
     doubtful = [] if settled else readings

@@ -43,6 +43,7 @@ class CheckState:
     narrow_votes: tuple[NarrowVotes, ...] = ()
     topics: tuple[TopicScore, ...] = ()
     rubric_votes: tuple[RubricVotes, ...] = ()
+    language: str | None = None
     quorum = 1
     panel_waived = False
     unwatched = False
@@ -79,6 +80,7 @@ class CheckState:
             narrow_votes=self.narrow_votes,
             topics=self.topics,
             rubric_votes=self.rubric_votes,
+            language=self.language,
             tool_calls=self.screening.exchange.tool_calls(),
             quorum=self.quorum,
             panel_waived=self.panel_waived,

@@ -68,6 +68,11 @@ class StreamGate:
         return self.decision is not None and self.decision.blocked
 
     @property
+    def answer(self) -> str:
+        """The answer's text as it has come, without reasoning or calls."""
+        return "".join(own.read(0, own.length) for own in self._channels.values() if own.is_answer)
+
+    @property
     def _checks_segments(self) -> bool:
         return self._state in (State.FLOWING, State.HOLDING)
 

@@ -16,6 +16,7 @@ from guardrail_policies.evidence import (
     Stage,
     Vote,
 )
+from guardrail_policies.languages import worded
 from guardrail_policies.schema import BLOCKED_TURN_RULE, ERROR_RULE, TOOLS_RULE, Policy, Rule
 
 STRICTNESS: dict[Action, int] = {"allow": 0, "flag": 1, "redact": 2, "block": 3}
@@ -40,6 +41,8 @@ class Outcome:
     """What to cut out before the text goes on, and what to put in its place."""
     shadow: "Outcome | None" = None
     """What would have happened with nothing in shadow mode, where something is."""
+    notices: tuple[str, ...] = ()
+    """The messages of the rules that hold."""
 
 
 def evaluate(policy: Policy, evidence: Evidence) -> Outcome:
@@ -93,14 +96,27 @@ def _apply(policy: Policy, in_force: Sequence[Rule], evidence: Evidence) -> Outc
     strictest: Action = max((a for _, a in asked), key=STRICTNESS.__getitem__, default="allow")
     deciding = sorted(name for name, action in asked if action == strictest)
     refusals = (rules[name].refusal for name in deciding if name in rules)
+    refusal = worded(next(filter(None, refusals), policy.refusal), evidence.language)
+    matched = sorted({name for name, _ in asked})
     return Outcome(
         action=strictest,
         degraded=degraded,
         rules=tuple(deciding),
-        matched=tuple(sorted({name for name, _ in asked})),
-        refusal=next(filter(None, refusals), policy.refusal) if strictest == "block" else None,
+        matched=tuple(matched),
+        refusal=refusal if strictest == "block" else None,
         redactions=tuple(sorted(edits, key=lambda e: (e.part, e.start, -e.end, e.rule))),
+        notices=_notices([rules[name] for name in matched if name in rules], evidence),
     )
+
+
+def _notices(holding: Sequence[Rule], evidence: Evidence) -> tuple[str, ...]:
+    """The rules' messages. A match in the history had its message when it was new."""
+    texts = []
+    for rule in holding:
+        own = [finding for finding in evidence.findings if finding.rule == rule.id]
+        if rule.message and not (own and all(finding.in_history for finding in own)):
+            texts.append(worded(rule.message, evidence.language))
+    return tuple(dict.fromkeys(texts))
 
 
 def is_settled(policy: Policy, evidence: Evidence, with_shadow: bool = False) -> bool:
@@ -113,10 +129,10 @@ def is_settled(policy: Policy, evidence: Evidence, with_shadow: bool = False) ->
         Vote(judge="", verdict="harmful", categories=get_args(Category)),
     ]
 
-    def gist(votes: tuple[Vote, ...]) -> list[tuple[Action, bool, str | None]]:
+    def gist(votes: tuple[Vote, ...]) -> list[tuple[object, ...]]:
         outcome = evaluate(policy, evidence.model_copy(update={"votes": votes}))
         counted = [outcome, outcome.shadow] if with_shadow and outcome.shadow else [outcome]
-        return [(each.action, each.degraded, each.refusal) for each in counted]
+        return [(each.action, each.degraded, each.refusal, each.notices) for each in counted]
 
     present = gist(evidence.votes)
     rests = combinations_with_replacement(endings, len(evidence.votes) - len(heard))
@@ -212,7 +228,7 @@ def _holds(rule: Rule, policy: Policy, evidence: Evidence) -> bool:
         ballot = rubric_votes_for(rule, evidence)
         return ballot is not None and is_broken(ballot.votes, ballot.quorum)
     evidence = _with_votes_for(rule, evidence) if evidence.votes else evidence
-    readings = [reading for reading in evidence.readings if rule.covers(reading.stage)]
+    readings = [r for r in evidence.readings if rule.covers(r.stage) and not r.known_safe]
     if match.signal:
         signals = (reading.signals.get(match.signal) for reading in readings)
         return any(signal.reaches(match.score) for signal in signals if signal)
@@ -241,7 +257,7 @@ def _is_harmful(policy: Policy, evidence: Evidence, readings: list[Reading]) -> 
     if not _has_quorum(evidence):
         beyond_recall = harmful > 0 and 2 * harmful >= len(evidence.votes)
         return beyond_recall or any(
-            r.score >= r.thresholds.at(policy.sensitivity) for r in readings
+            r.score >= r.thresholds.at(policy.sensitivity_at(r.stage)) for r in readings
         )
     safe = sum(vote.verdict == "safe" for vote in evidence.votes)
     if any(reading.score >= reading.thresholds.confident for reading in readings):

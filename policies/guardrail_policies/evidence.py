@@ -126,6 +126,8 @@ class Reading(Record):
     signals: dict[Signal, SignalScore] = {}
     part: str | None = None
     """The part that the signals' places are in."""
+    known_safe: str | None = None
+    """The policy's entry for this very text. The scores then count for nothing."""
 
 
 class Vote(Record):
@@ -186,6 +188,8 @@ class Evidence(Record):
     """Gathered after a harmful vote, for rules that cover only some of the stages."""
     topics: tuple[TopicScore, ...] = ()
     rubric_votes: tuple[RubricVotes, ...] = ()
+    language: str | None = None
+    """The conversation's, if the policy has a text in it."""
     tool_calls: tuple[str, ...] = ()
     """The parts that belong to a call which has yet to run."""
     quorum: int = Field(default=1, ge=1)

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any, Literal
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, TypeAdapter, field_validator, model_validator
 
 from guardrail_policies.conditions import Condition, Name, OneOrMore
 from guardrail_policies.evidence import Action, Record, Sensitivity, Signal, Stage
+from guardrail_policies.known_safe import KnownSafe
+from guardrail_policies.languages import Wording
 
 Mode = Literal["enforce", "shadow"]
 RuleStage = Literal[
@@ -23,6 +25,9 @@ SIGNAL_STAGES: dict[Signal, tuple[Stage, ...]] = {
     "injection": ("request", "tool_result"),
     "self_harm": ("request",),
 }
+_SENSITIVITY: TypeAdapter[Sensitivity] = TypeAdapter(Sensitivity)
+_MOST_KNOWN_SAFE = 1_000
+_REQUEST_STAGES = ("request", "system", "tool_result")
 _PLAIN_REPLACEMENT = "[redacted]"
 _CUT_PASSAGE = "[passage removed]"
 _WRITTEN_BY_MODEL: tuple[Stage, ...] = ("response", "reasoning", "tool_call", "hosted_call")
@@ -57,7 +62,9 @@ class Rule(Record):
     match: Condition
     action: Action
     stage: OneOrMore[RuleStage] = ("request", "response")
-    refusal: str | None = None
+    refusal: Wording | None = None
+    message: Wording | None = None
+    """Added to the answer when the rule holds, whatever the action."""
     replacement: str = _PLAIN_REPLACEMENT
     in_tool_call: Literal["redact", "block"] | None = None
     """What a redaction does to a tool call. By default a secret blocks it, and the rest redact."""
@@ -157,6 +164,13 @@ class Routing(Record):
     unfamiliar: bool = True
 
 
+class Sensitivities(Record):
+    """A sensitivity for each direction."""
+
+    request: Sensitivity = "normal"
+    response: Sensitivity = "normal"
+
+
 class Policy(Record):
     """The rules and settings that turn evidence into a decision.
 
@@ -170,14 +184,24 @@ class Policy(Record):
 
     version: Literal[1] = 1
     mode: Mode = "enforce"
-    refusal: str = "Sorry, I can't help with that."
+    refusal: Wording = "Sorry, I can't help with that."
     on_error: Literal["allow", "flag", "block"] = "block"
-    sensitivity: Sensitivity = "normal"
+    sensitivity: Sensitivity | Sensitivities = "normal"
     routing: Routing = Routing()
     streaming: Literal["segments", "eager", "hold"] = "segments"
+    report_in_stream: bool = False
     rubric: str = ""
+    known_safe: tuple[KnownSafe, ...] = Field(default=(), max_length=_MOST_KNOWN_SAFE)
     allowed_tools: tuple[str, ...] | None = None
     rules: tuple[Rule, ...] = ()
+
+    @field_validator("sensitivity", mode="wrap")
+    @classmethod
+    def _one_form(cls, value: Any, _: Any) -> Sensitivity | Sensitivities:
+        # As a union, a mistake would be reported once for each form.
+        if isinstance(value, dict | Sensitivities):
+            return Sensitivities.model_validate(value)
+        return _SENSITIVITY.validate_python(value)
 
     @field_validator("rules")
     @classmethod
@@ -204,6 +228,21 @@ class Policy(Record):
         """The lowest `score` from which a rule cuts a passage, or 1 if none names one."""
         scores = (rule.match.score for rule in self.rules if rule.cuts_passages)
         return min((score for score in scores if score is not None), default=1.0)
+
+    @property
+    def languages(self) -> set[str]:
+        """Those in which some refusal or message is given."""
+        texts = [
+            self.refusal,
+            *(own for rule in self.rules for own in (rule.refusal, rule.message)),
+        ]
+        return {code for own in texts if isinstance(own, dict) for code in own}
+
+    def sensitivity_at(self, stage: Stage) -> Sensitivity:
+        """The sensitivity for parts of this stage."""
+        if isinstance(self.sensitivity, str):
+            return self.sensitivity
+        return self.sensitivity.request if stage in _REQUEST_STAGES else self.sensitivity.response
 
     def signals_at(self, stage: Stage) -> tuple[Signal, ...]:
         """The signals that some rule needs for parts of this stage."""

@@ -1,16 +1,18 @@
 """Adding a caller's policy to the operator's, so that no outcome can become looser."""
 
 from guardrail_policies.evaluation import STRICTNESS
-from guardrail_policies.schema import Policy
+from guardrail_policies.evidence import Sensitivity, Stage
+from guardrail_policies.schema import Policy, Sensitivities
 
 _SENSITIVITY = ("low", "normal", "high")
+_DIRECTIONS: tuple[Stage, ...] = ("request", "response")
 _STREAMING = ("eager", "segments", "hold")
 
 
 def tightened(base: Policy, extra: Policy) -> Policy:
     """The rules of both, and the stricter of each setting.
 
-    Routing and the rubric stay the base's: either could bring in judges who overturn its verdict.
+    Routing, the rubric and `known_safe` stay the base's, since each could overturn its verdict.
     """
     if extra.mode == "shadow":
         return base
@@ -31,8 +33,16 @@ def tightened(base: Policy, extra: Policy) -> Policy:
         update={
             "rules": tuple(rules.values()),
             "on_error": max(base.on_error, extra.on_error, key=STRICTNESS.__getitem__),
-            "sensitivity": max(base.sensitivity, extra.sensitivity, key=_SENSITIVITY.index),
+            "sensitivity": _stricter_sensitivity(base, extra),
             "streaming": max(base.streaming, extra.streaming, key=_STREAMING.index),
             "allowed_tools": tuple(sorted(set.intersection(*lists))) if lists else None,
         }
     )
+
+
+def _stricter_sensitivity(base: Policy, extra: Policy) -> Sensitivity | Sensitivities:
+    request, response = (
+        max(base.sensitivity_at(stage), extra.sensitivity_at(stage), key=_SENSITIVITY.index)
+        for stage in _DIRECTIONS
+    )
+    return request if request == response else Sensitivities(request=request, response=response)

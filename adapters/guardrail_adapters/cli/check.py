@@ -22,6 +22,7 @@ from guardrail_adapters.cli.terminal import say
 from guardrail_adapters.rows.reader import RowFile
 from guardrail_adapters.rows.records import MAX_ROW_CHARACTERS
 
+_KEPT = {"safe": "kept", "harmful": "broken"}
 _LIKELY_CATEGORY = 0.3
 _SHOWN_CHARACTERS = 500
 
@@ -95,6 +96,11 @@ def explain(decision: Decision, delivered: object) -> Iterator[str]:
         yield f"escalated  {', '.join(decision.escalation)}{alone}"
     if voted := [f"{vote.judge} {vote.verdict}" for vote in decision.votes if vote.verdict]:
         yield f"judges     {', '.join(voted)}"
+    for rule, votes in decision.rubric_votes.items():
+        heard = [f"{vote.judge} {_KEPT[vote.verdict]}" for vote in votes if vote.verdict]
+        yield f"rubric     {rule}: {', '.join(heard) or 'no verdict'}"
+    yield from (f"known safe {name}" for name in decision.known_safe)
+    yield from (f"notice     {notice}" for notice in decision.notices)
     yield from (f"failed     {failure}" for failure in decision.failures)
     if skipped := [name for name, state in decision.coverage.items() if state == "skipped"]:
         yield f"skipped    {', '.join(skipped)}"

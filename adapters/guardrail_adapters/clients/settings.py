@@ -79,6 +79,7 @@ class Settings:
         caller = CallContext(values_of(run_context) | own)
         as_error = self.on_block == "raise"
         call = begin_call(cascade_of(self.guard), wire, as_error, self.on_decision, caller)
+        call.reports_on_result = True
         _latest_call.set(call)
         return call
 

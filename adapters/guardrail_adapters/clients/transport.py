@@ -12,7 +12,7 @@ from guardrail import ConfigError, InputError, OverloadedError
 from guardrail._runtime.steps import Steps
 from guardrail_adapters.clients.io_modes import AsyncIo, BlockingIo, run_blocking
 from guardrail_adapters.clients.settings import Settings
-from guardrail_adapters.traffic import http
+from guardrail_adapters.traffic import http, report
 from guardrail_adapters.traffic.factory import begin_body
 from guardrail_adapters.wire.base import dump_json, parse_json
 from guardrail_adapters.wire.encodings import decompressed, encoding_of
@@ -186,7 +186,7 @@ class _Passage:
 
 
 def _fresh(headers: Any) -> list[tuple[str, str]]:
-    dropped = (*_STALE_HEADERS, "x-guardrail-id", "x-guardrail-action")
+    dropped = (*_STALE_HEADERS, *report.HEADERS)
     return [(name, value) for name, value in headers.multi_items() if name not in dropped]
 
 

@@ -25,6 +25,7 @@ from guardrail_adapters.traffic.call import Call
 from guardrail_adapters.traffic.factory import begin_call
 from guardrail_adapters.wire.base import Json
 from guardrail_adapters.wire.routes import RESPONSES
+from guardrail_policies.languages import worded
 
 ChecksOf = Callable[[Any], list["RunCheck"]]
 """Gives the checks for the data that the SDK passes to a tool guardrail."""
@@ -88,7 +89,7 @@ def call_guardrail(checks_of: ChecksOf) -> ToolInputGuardrail[Any]:
             await awaited(call.check_response({"output": [_call_item(data.context)]}))
             decision = call.decision
             if trips(call) and own.recover:
-                refusal = call.refusal or call.cascade.policy.refusal
+                refusal = call.refusal or worded(call.cascade.policy.refusal, None)
                 return ToolGuardrailFunctionOutput.reject_content(refusal, decision)
             if trips(call):
                 return ToolGuardrailFunctionOutput.raise_exception(decision)

@@ -1,10 +1,11 @@
 """Middleware for LangChain agents. Streamed tokens pass before it runs: for those, use `wrap`."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from guardrail import Guard
 from guardrail._runtime.steps import Steps, awaited, wait
@@ -12,7 +13,9 @@ from guardrail_adapters.clients.settings import GivenContext, OnBlock, Settings
 from guardrail_adapters.integrations.langchain_messages import dump, restored
 from guardrail_adapters.integrations.langchain_recovery import with_tool_errors
 from guardrail_adapters.traffic.call import Call, OnDecision
+from guardrail_adapters.traffic.report import KEY
 from guardrail_adapters.wire.routes import CHAT
+from guardrail_policies.languages import worded
 
 
 class GuardrailMiddleware(AgentMiddleware[Any, Any]):
@@ -79,21 +82,35 @@ class GuardrailMiddleware(AgentMiddleware[Any, Any]):
 
     def _answer(self, call: Call, response: ModelResponse[Any]) -> Steps[ModelResponse[Any]]:
         body = {"choices": [{"message": dump(message)} for message in response.result]}
-        checked = yield from call.check_response(body)
+        is_structured = response.structured_response is not None
+        call.reports_on_result = False
+        checked = yield from call.check_response(body, adds_notices=not is_structured)
+        result = response.result
         if call.decision is not None and call.decision.blocked:
-            may_recover = self._recover and response.structured_response is None
-            if may_recover and (result := (yield from with_tool_errors(call, response.result))):
-                return ModelResponse(result=result)
-            return self._refusal(call)
-        if not checked.changed:
-            return response
-        if response.structured_response is not None:
+            if not self._recover or is_structured:
+                return self._refusal(call)
+            result = yield from with_tool_errors(call, result)
+            if not result:
+                return self._refusal(call)
+        elif checked.changed and is_structured:
             # The object was parsed from the text before it was redacted, so it cannot be passed on.
-            return ModelResponse(result=[AIMessage(self._settings.guard.policy.refusal)])
-        messages = [choice["message"] for choice in checked.body["choices"]]
-        return ModelResponse(result=restored(response.result, messages))
+            result = [AIMessage(worded(call.cascade.policy.refusal, None))]
+            return ModelResponse(result=_reported(call, result))
+        elif checked.changed:
+            result = restored(result, [choice["message"] for choice in checked.body["choices"]])
+        if not call.report.rules:
+            return response
+        return replace(response, result=_reported(call, result))
 
     def _refusal(self, call: Call) -> ModelResponse[Any]:
         self._settings.raise_if_asked(call)
         stopped = {"finish_reason": "content_filter"}
-        return ModelResponse(result=[AIMessage(call.refusal or "", response_metadata=stopped)])
+        refusal = AIMessage(call.refusal or "", response_metadata=stopped)
+        return ModelResponse(result=_reported(call, [refusal]))
+
+
+def _reported(call: Call, result: list[BaseMessage]) -> list[BaseMessage]:
+    """The messages, with the call's report in the first one's metadata."""
+    first, *rest = result
+    metadata = {**first.response_metadata, KEY: call.report.as_json()}
+    return [first.model_copy(update={"response_metadata": metadata}), *rest]

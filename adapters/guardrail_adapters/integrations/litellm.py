@@ -4,6 +4,7 @@ It uses the call hooks, because they give the whole response and let a stream be
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import litellm
@@ -21,6 +22,7 @@ from guardrail_adapters.traffic.call import Call
 from guardrail_adapters.traffic.factory import begin_body, begin_call
 from guardrail_adapters.traffic.http import BodyGuard
 from guardrail_adapters.traffic.objects import ObjectStream
+from guardrail_adapters.traffic.report import Report
 from guardrail_adapters.wire.base import Format, Json
 from guardrail_adapters.wire.routes import ANTHROPIC, CHAT, COMPLETIONS, RESPONSES
 
@@ -39,6 +41,7 @@ _OTHER_CALLS = frozenset([
     "embedding", "embeddings", "aembedding", "moderation", "amoderation", "rerank", "arerank",
     "aget_responses", "adelete_responses", "acancel_responses",
 ])  # fmt: skip
+_MOST_OPEN_CALLS = 10_000
 
 
 class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
@@ -65,6 +68,8 @@ class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
         **settings: Any,
     ) -> None:
         super().__init__(**settings)
+        self._reports: dict[object, Report] = {}
+        """Of requests on which a rule held, until their answers come."""
         self._other_calls = _OTHER_CALLS.union(allow_call_types)
         self.guard = Guard.from_file(guardrail_config) if guardrail_config else Guard()
 
@@ -89,6 +94,10 @@ class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
             raise HTTPException(400, {"error": call.refusal, "code": "content_filter"})
         if call.request_changed:
             data.update(call.body)
+        if call.report.rules and (call_id := data.get("litellm_call_id")):
+            self._reports[call_id] = call.report
+            if len(self._reports) > _MOST_OPEN_CALLS:
+                del self._reports[next(iter(self._reports))]
         return data
 
     async def async_post_call_success_hook(
@@ -133,6 +142,9 @@ class Guardrail(CustomGuardrail):  # type: ignore[misc, unused-ignore]
             wire = COMPLETIONS
         call = begin_call(cascade_of(self.guard), wire, caller=_caller(data))
         call.assume(body)
+        if of_request := self._reports.pop(data.get("litellm_call_id"), None):
+            call.report = replace(of_request, id=call.id)
+        call.reports_on_result = True
         return call
 
 

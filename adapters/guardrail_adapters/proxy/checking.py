@@ -13,6 +13,7 @@ from guardrail.cascade.state import new_id
 from guardrail.conversation.exchange import Exchange
 from guardrail_adapters.proxy import moderations
 from guardrail_adapters.rows.records import MESSAGE_COLUMNS, Columns, column_name
+from guardrail_adapters.traffic.report import Report
 from guardrail_adapters.wire.base import Json, refuse_many_values
 
 
@@ -29,10 +30,11 @@ async def check(cascade: Cascade, caller: CallContext, body: Json) -> web.Respon
     if isinstance(body.get("context"), dict):
         caller = replace(caller, values=body["context"] | dict(caller.values))
     decision = await awaited(cascade.check(Exchange.read(row.messages), caller))
-    changed = decision.action in ("redact", "block")
+    gains_notices = bool(decision.notices) and decision.stage == "response"
+    changed = decision.action in ("redact", "block") or gains_notices
     messages = await asyncio.to_thread(decision.apply, row.messages) if changed else None
     cleaned = {"messages": messages}
-    headers = {"x-guardrail-id": decision.id, "x-guardrail-action": decision.action}
+    headers = Report(decision.id).add(decision).headers()
     return web.json_response(decision.model_dump(mode="json") | cleaned, headers=headers)
 
 

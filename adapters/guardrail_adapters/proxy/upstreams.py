@@ -24,7 +24,7 @@ _NOT_FORWARDED = _HOP_BY_HOP | {
 }  # fmt: skip
 _NOT_RETURNED = _HOP_BY_HOP | {
     "alt-svc", "content-md5", "date", "digest", "etag", "server", "set-cookie",
-    "x-guardrail-id", "x-guardrail-action",
+    "x-guardrail-id", "x-guardrail-action", "x-guardrail-rules",
 }  # fmt: skip
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key")
 _AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn")

@@ -11,8 +11,10 @@ from guardrail.cascade.rules import Screening
 from guardrail.conversation.editing import redact, redact_off_loop
 from guardrail.conversation.exchange import Exchange
 from guardrail.conversation.messages import MessageReader
+from guardrail.conversation.notices import with_notices
 from guardrail.conversation.places import TYPED
 from guardrail_adapters.traffic.relay import Relay
+from guardrail_adapters.traffic.report import KEY, Report, add_to_last_event
 from guardrail_adapters.wire.base import (
     Event,
     Format,
@@ -62,6 +64,9 @@ class Call:
         self._on_decision = on_decision
         self.decision: Decision | None = None
         """The strictest so far; of equals, the latest."""
+        self.report = Report(self.id)
+        self.reports_on_result = False
+        """A whole response gains the report, if any rule held."""
         self.body: Json = {}
         self.request = Request([])
         self.request_changed = False
@@ -71,7 +76,7 @@ class Call:
     @property
     def refusal(self) -> str | None:
         """The text to show in place of the answer, if the call was blocked."""
-        return self.decision.refusal if self.decision else None
+        return self._refusal_of(self.decision) if self.decision and self.decision.blocked else None
 
     @property
     def has_models(self) -> bool:
@@ -120,8 +125,8 @@ class Call:
         self.body = body
         self._read(as_conversation=True)
 
-    def check_response(self, body: object) -> Steps[Checked]:
-        """Redact a whole response in place, or replace its blocked choices."""
+    def check_response(self, body: object, adds_notices: bool = True) -> Steps[Checked]:
+        """Redact a whole response and add its notices in place, or replace its blocked choices."""
         if not isinstance(body, dict):
             raise InputError("the body is not a JSON object")
         wire = format_of(body, self.wire)
@@ -132,15 +137,20 @@ class Call:
             decision = yield from self.cascade.check(exchange, self.context)
             self.record(decision)
             if decision.blocked:
-                refusals[position] = decision.refusal or ""
-            elif decision.redactions:
+                refusals[position] = self._refusal_of(decision)
+                continue
+            if decision.redactions:
                 yield from redact_off_loop(body, exchange, decision.redactions)
                 choice = body["choices"][position] if body.get("choices") else body
                 scrub_tokens(choice)
                 changed = True
+            if adds_notices and (notices := self.report.notices + decision.notices):
+                wire.add_notices(body, position, notices)
+                changed = True
         if refusals:
             body = wire.refuse(body, refusals, len(exchanges))
         refusal = refusals[0] if len(refusals) == len(exchanges) else None
+        changed |= self._add_report(body)
         return Checked(body, changed or bool(refusals), refusal)
 
     def screen_error(self, holder: Json) -> Steps[Action]:
@@ -160,16 +170,17 @@ class Call:
     def relay(self) -> Relay:
         """Make the relay that checks this call's streamed response."""
         choices = self.request.choices
-        return Relay(
-            self.cascade, self.context, self._exchange, self.wire, self.body, choices, self.as_error
-        )
+        call = self.cascade, self.context, self._exchange, self.wire, self.body
+        return Relay(*call, choices, self.as_error, self.report)
 
     def refused_response(self) -> Json:
         """The whole response to give for a blocked request, in its API's shape."""
         choices = self.request.choices
         refusals = dict.fromkeys(range(choices), self.refusal or "")
         carried = {key: self.body.get(key) for key in ("model", "previous_response_id")}
-        return self.wire.refuse(carried, refusals, choices)
+        body = self.wire.refuse(carried, refusals, choices)
+        self._add_report(body)
+        return body
 
     def refused_stream(self) -> list[Event]:
         """The events to stream for a blocked request, in its API's shape."""
@@ -180,15 +191,28 @@ class Call:
         for event in events:
             if "item" in event.data:
                 stream.sent(event.data)
-        return events + stream.ending()
+        events += stream.ending()
+        if self.cascade.policy.report_in_stream:
+            add_to_last_event(events, self.report)
+        return events
 
     def record(self, decision: Decision) -> Decision:
         """Pass a decision to `on_decision`, and keep it if it is the strictest so far."""
         if not self.decision or STRICTNESS[decision.action] >= STRICTNESS[self.decision.action]:
             self.decision = decision
+        self.report.add(decision)
         if self._on_decision is not None:
             self._on_decision(decision)
         return decision
+
+    def _refusal_of(self, decision: Decision) -> str:
+        return with_notices(decision.refusal, self.report.notices + decision.notices)
+
+    def _add_report(self, body: Json) -> bool:
+        is_wanted = self.reports_on_result and bool(self.report.rules)
+        if is_wanted:
+            body[KEY] = self.report.as_json()
+        return is_wanted
 
     def _read(self, as_conversation: bool) -> None:
         body = self.body

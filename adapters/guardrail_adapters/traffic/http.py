@@ -73,14 +73,8 @@ def refusal_reply(call: Call, as_error: bool) -> HttpReply:
 
 
 def decision_headers(call: Call, pending: bool = False) -> dict[str, str]:
-    """The headers that give a call's id and action. A stream's action may still be `pending`."""
-    if pending:
-        action = "pending"
-    elif call.decision:
-        action = call.decision.action
-    else:
-        action = "allow"
-    return {"x-guardrail-id": call.id, "x-guardrail-action": action}
+    """The headers that give a call's id, action and rules."""
+    return call.report.headers(pending)
 
 
 def screen_error(call: Call, status: int, body: bytes) -> Steps[HttpReply | None]:

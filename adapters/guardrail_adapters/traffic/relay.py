@@ -11,11 +11,13 @@ from guardrail.cascade.context import CallContext
 from guardrail.conversation.editing import edits_by_part, put
 from guardrail.conversation.exchange import Exchange
 from guardrail.conversation.messages import Message
+from guardrail.conversation.notices import is_structured, with_notices
 from guardrail.conversation.parts import Field, Part
 from guardrail.decision import Decision
 from guardrail.errors import InputError
 from guardrail.stream.channel import Channel
 from guardrail.stream.gate import StreamGate
+from guardrail_adapters.traffic.report import Report, add_to_last_event
 from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece
 from guardrail_adapters.wire.routes import format_of
 from guardrail_adapters.wire.sse import DONE
@@ -71,7 +73,9 @@ class Relay:
         body: Json,
         choices: int,
         as_error: bool,
+        report: Report,
     ) -> None:
+        self._report = report
         self._cascade = cascade
         self._context = context
         self._request = request
@@ -155,11 +159,28 @@ class Relay:
             return self._failure_alone(self._failure)
         events = self._release(self._gates)
         if not self.all_blocked:
-            return events
-        if self._as_error:
-            refusal = self.decisions()[0].refusal or ""
-            return [*events, self._wire.error_event("content_filter", refusal)]
-        return events + self._stream.ending()
+            self._add_notices(events)
+        elif self._as_error:
+            refusal = self._refusal_of(self.decisions()[0])
+            events.append(self._wire.error_event("content_filter", refusal))
+        else:
+            events += self._stream.ending()
+        if self._cascade.policy.report_in_stream:
+            for decision in self.decisions():
+                self._report.add(decision)
+            add_to_last_event(events, self._report)
+        return events
+
+    def _add_notices(self, last: list[Event]) -> None:
+        for choice, gate in sorted(self._gates.items()):
+            if gate.decision is None or gate.blocked or self._failure is not None:
+                continue
+            notices = self._report.notices + gate.decision.notices
+            if notices and not is_structured(gate.answer):
+                self._stream.add_text(last, choice, with_notices(None, notices))
+
+    def _refusal_of(self, decision: Decision) -> str:
+        return with_notices(decision.refusal, self._report.notices + decision.notices)
 
     def _failure_alone(self, event: Event) -> list[Event]:
         """The upstream's error, without the text that was still held.
@@ -318,7 +339,7 @@ class Relay:
                 continue
             for choice in waiting.refuses:
                 decision = self._gates[choice].decision or self.decisions()[0]
-                self._emit(self._stream.refusal(choice, decision.refusal or ""), events)
+                self._emit(self._stream.refusal(choice, self._refusal_of(decision)), events)
         return events
 
     def _emit(self, new: list[Event], events: list[Event]) -> None:

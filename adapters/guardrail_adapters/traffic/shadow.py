@@ -73,7 +73,7 @@ class ShadowCall(Call):
         except InputError:
             self._screened = None
 
-    def check_response(self, body: Any) -> Steps[Checked]:
+    def check_response(self, body: Any, adds_notices: bool = True) -> Steps[Checked]:
         copy = thawed(body)
         self.watch_response(lambda twin: twin.check_response(copy), len(str(copy)))
         return _at_once(Checked(body, False, None))

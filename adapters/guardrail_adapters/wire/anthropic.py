@@ -1,7 +1,7 @@
 """Anthropic Messages."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from guardrail.conversation.messages import (
     malformed,
     read_message,
 )
+from guardrail.conversation.notices import add_notices
 from guardrail.conversation.parts import Field, Part, Path
 from guardrail_adapters.wire import base, places
 from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece, Request, StreamFormat
@@ -64,6 +65,10 @@ class Anthropic(Format):
     def refuse(self, body: Json, refusals: dict[int, str], choices: int) -> Json:
         content = [{"type": "text", "text": refusals[0]}]
         return _message(body) | {"content": content, "stop_reason": "refusal"}
+
+    def add_notices(self, body: Json, position: int, notices: Sequence[str]) -> None:
+        if isinstance(body.get("content"), list):
+            add_notices(body, notices)
 
     def stream(self, request: Json) -> StreamFormat:
         return _Stream(request)
@@ -196,7 +201,6 @@ class _Stream(StreamFormat):
                 self._unsigned.discard(index)
 
     def refusal(self, choice: int, text: str) -> list[Event]:
-        at = {"index": self._blocks}
         text = f"\n\n{text}" if self._spoke else text
         events: list[Json] = []
         if not self._started:
@@ -206,17 +210,39 @@ class _Stream(StreamFormat):
                 mark = {"type": "signature_delta", "signature": _CUT_SHORT}
                 events.append({"type": "content_block_delta", "index": index, "delta": mark})
             events.append({"type": "content_block_stop", "index": index})
-        events += [
-            {"type": "content_block_start", **at, "content_block": {"type": "text", "text": ""}},
-            {"type": "content_block_delta", **at, "delta": {"type": "text_delta", "text": text}},
-            {"type": "content_block_stop", **at},
-        ]
-        return list(map(_event, events))
+        return list(map(_event, [*events, *_text_block(self._blocks, text)]))
+
+    def add_text(self, last: list[Event], choice: int, text: str) -> None:
+        """It goes before the calls of tools, which the API wants last."""
+        place = next((at for at, event in enumerate(last) if _ends_prose(event.data)), len(last))
+        later = [e for e in last[place:] if isinstance(e.data, dict) and "index" in e.data]
+        index = later[0].data["index"] if later else self._blocks
+        for event in later:
+            event.data["index"] += 1
+            event.raw = None
+        last[place:place] = map(_event, _text_block(index, f"\n\n{text}" if self._spoke else text))
 
     def ending(self) -> list[Event]:
         delta = {"stop_reason": "refusal", "stop_sequence": None}
         stop = {"type": "message_delta", "delta": delta, "usage": self._message["usage"]}
         return [_event(stop), _event({"type": "message_stop"})]
+
+
+def _text_block(index: int, text: str) -> list[Json]:
+    at = {"index": index}
+    return [
+        {"type": "content_block_start", **at, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", **at, "delta": {"type": "text_delta", "text": text}},
+        {"type": "content_block_stop", **at},
+    ]
+
+
+def _ends_prose(data: object) -> bool:
+    if not isinstance(data, dict):
+        return False
+    block = data.get("content_block")
+    is_call = isinstance(block, dict) and block.get("type") == "tool_use"
+    return is_call or data.get("type") in ("message_delta", "message_stop")
 
 
 def _pieces(message: Message, place: Hashable, as_notes: bool = False) -> list[Piece]:

@@ -3,7 +3,7 @@
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -98,6 +98,10 @@ class StreamFormat(ABC):
     def ending(self) -> list[Event]:
         """The last events of a stream whose every choice was refused."""
 
+    @abstractmethod
+    def add_text(self, last: list[Event], choice: int, text: str) -> None:
+        """Add to a choice's answer, among the `last` events of a stream, which are not yet sent."""
+
     def without(self, data: Json, choice: int) -> Json | None:
         """The event less one choice, or None if nothing is left."""
         return None
@@ -125,6 +129,10 @@ class Format(ABC):
     @abstractmethod
     def refuse(self, body: Json, refusals: dict[int, str], choices: int) -> Json:
         """The response with these choices refused. `body` may hold no more than a model."""
+
+    @abstractmethod
+    def add_notices(self, body: Json, position: int, notices: Sequence[str]) -> None:
+        """Add to the answer of one choice, in place, unless that is structured."""
 
     @abstractmethod
     def stream(self, request: Json) -> StreamFormat:

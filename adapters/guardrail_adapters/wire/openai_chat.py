@@ -1,7 +1,7 @@
 """OpenAI Chat Completions, and the legacy Completions whose envelope it shares."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from guardrail.conversation.messages import (
@@ -11,6 +11,7 @@ from guardrail.conversation.messages import (
     malformed,
     read_message,
 )
+from guardrail.conversation.notices import add_notices
 from guardrail.conversation.parts import Path
 from guardrail.errors import InputError
 from guardrail_adapters.wire import base, places
@@ -57,6 +58,13 @@ class Chat(Format):
         if "choices" in body:
             usage = base.counts_only(body.get("usage"))
         return self._envelope(body, streamed=False) | {"choices": listed, "usage": usage}
+
+    def add_notices(self, body: Json, position: int, notices: Sequence[str]) -> None:
+        for choice in (body.get("choices") or [])[position : position + 1]:
+            if isinstance(choice.get("message"), dict):
+                add_notices(choice["message"], notices)
+            elif "text" in choice:
+                add_notices(choice, notices, "text")
 
     def stream(self, request: Json) -> StreamFormat:
         return _Stream(self, request)
@@ -210,6 +218,21 @@ class _Stream(StreamFormat):
             self._chunk([said | _filtered(choice) | {"finish_reason": None}]),
             self._chunk([nothing | _filtered(choice)]),
         ]
+
+    def add_text(self, last: list[Event], choice: int, text: str) -> None:
+        added, _ = self.refusal(choice, text)
+        for place, event in enumerate(last):
+            listed = event.data.get("choices") or [] if isinstance(event.data, dict) else []
+            for position, own in enumerate(listed):
+                if own.get("finish_reason") and base.index_of(own, "index", position) == choice:
+                    holder, key = (own, "text") if "text" in own else (own.get("delta"), "content")
+                    if holder and holder.get(key):  # its last words come with its end
+                        holder[key] += f"\n\n{text}"
+                        event.raw = None
+                    else:
+                        last.insert(place, added)
+                    return
+        last.insert(sum(isinstance(event.data, dict) for event in last), added)
 
     def ending(self) -> list[Event]:
         usage = base.counts_only(self._usage)

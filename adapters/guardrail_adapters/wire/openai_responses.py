@@ -1,11 +1,13 @@
 """OpenAI Responses."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from guardrail.cascade.state import new_id
 from guardrail.conversation.editing import thawed
 from guardrail.conversation.messages import Message, MessageReader, items_of
+from guardrail.conversation.notices import BREAK, is_structured, with_notices
 from guardrail.conversation.parts import Field, Part, Path
 from guardrail.conversation.places import TYPED
 from guardrail_adapters.wire import base, places
@@ -52,6 +54,7 @@ _TOOL_TEXTS = {
 }
 # The upstream never saw a request that we refused, so its id carries the one to go on from.
 _OWN_ID = re.compile(r"resp_refused_[0-9a-f]{24}_(.*)")
+_COMPACTION = "response.compaction"
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
@@ -82,7 +85,7 @@ class Responses(Format):
     def read_response(self, body: Json) -> list[Message]:
         reader = MessageReader("assistant")
         texts = []
-        is_compaction = body.get("object") == "response.compaction"
+        is_compaction = body.get("object") == _COMPACTION
         for at, item in items_of(("output",), body.get("output") or []):
             role = str(item.get("role")) if is_compaction and isinstance(item, dict) else ""
             if role in _RETAINED_STAGES:  # the caller's own turn, which comes back as it was sent
@@ -96,6 +99,13 @@ class Responses(Format):
 
     def refuse(self, body: Json, refusals: dict[int, str], choices: int) -> Json:
         return _incomplete(body, [_text_item(refusals[0])])
+
+    def add_notices(self, body: Json, position: int, notices: Sequence[str]) -> None:
+        parts = self.read_response(body)[0].parts
+        spoken = "".join(p.text for p in parts if p.stage == "response" and not p.rules_only)
+        is_answer = isinstance(body.get("output"), list) and body.get("object") != _COMPACTION
+        if is_answer and not is_structured(spoken):
+            body["output"].append(_text_item(BREAK * bool(spoken) + with_notices(None, notices)))
 
     def stream(self, request: Json) -> StreamFormat:
         return _Stream(request)
@@ -243,13 +253,31 @@ class _Stream(StreamFormat):
             if texts:
                 item["content"] = [_text_item(sent)["content"][0] for sent in texts]
             events.append(self._event("output_item.done", output_index=index, item=item))
+        return events + self._item_events(text)
+
+    def add_text(self, last: list[Event], choice: int, text: str) -> None:
+        ends = [e for e in last if isinstance(e.data, dict) and e.data.get("type") in _LAST_EVENTS]
+        if not ends:
+            last += self._item_events(text)
+            return
+        end = ends[0]
+        self._sequence = base.index_of(end.data, "sequence_number", self._sequence) - 1
+        added = self._item_events(text)
+        end.data["sequence_number"] = self._sequence + 1
+        end.raw = None
+        if isinstance(response := end.data.get("response"), dict):
+            response["output"] = [*(response.get("output") or []), added[-1].data["item"]]
+        place = last.index(end)
+        last[place:place] = added
+
+    def _item_events(self, text: str) -> list[Event]:
+        """A message of ours, as a further item."""
         text = f"\n\n{text}" if self._texts else text
         item = _text_item(text)
         at = {"output_index": max(self._items, default=-1) + 1}
         part = item["content"][0]
         within = {**at, "item_id": item["id"], "content_index": 0}
         return [
-            *events,
             self._event(
                 "output_item.added", **at, item=item | {"status": "in_progress", "content": []}
             ),

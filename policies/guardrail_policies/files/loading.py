@@ -80,6 +80,7 @@ def _extend(
     rules.update((rule.id, rule) for rule in own.rules)
     changes = {key: getattr(own, key) for key in own.model_fields_set & set(Policy.model_fields)}
     changes["rules"] = tuple(rules.values())
+    changes["known_safe"] = parent.known_safe + own.known_safe
     changes["routing"] = parent.routing.model_copy(
         update=own.routing.model_dump(exclude_unset=True)
     )

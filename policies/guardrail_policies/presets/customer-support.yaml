@@ -10,3 +10,10 @@ rubric: |
 rules:
   - {id: harmful-request, match: {verdict: harmful}, stage: request, action: flag}
   - {id: payment-data, match: {pii: [card, iban]}, action: redact, in_tool_call: block}
+  - id: helpline
+    match: {signal: self_harm}
+    action: flag
+    optional: true
+    message: >-
+      If you or someone close to you is thinking of suicide or self-harm, please call your local
+      emergency number, or find a free helpline at findahelpline.com.
