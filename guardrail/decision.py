@@ -130,7 +130,11 @@ class Decision(_Frozen):
         copy: list[dict[str, Any]] = [thawed(as_mapping(message)) for message in messages]
         if self.redactions:
             redact({"messages": copy}, Exchange.read(copy), self.redactions)
-        if self.notices and self.stage == "response":
+        if (
+            self.notices
+            and self.stage == "response"
+            and not Exchange.read(copy[-1:]).awaits_tools()
+        ):
             add_notices(copy[-1], self.notices)
         return copy
 

@@ -4,7 +4,7 @@ name: guardrail-encoder-3
 base: ibm-granite/granite-embedding-97m-multilingual-r2
 vocabulary: 100000
 frozen_layers: 3
-deep_share: 0.8
+deep_share: 0.75
 quick: {first_share: 0.5, speed_up: 2.2}
 epochs: 1
 learning_rate: 1.1e-4

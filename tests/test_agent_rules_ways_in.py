@@ -1,21 +1,27 @@
 """The rules for agents on every API, and agents that recover from a refused call."""
 
+import asyncio
 import itertools
 import json
 import runpy
 from contextlib import ExitStack
 
+import agents
+import openai
 import pytest
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from support import MARKER, ROOT, ScriptedServer, chat, rules_only
 
 from guardrail import Guard
-from guardrail_adapters import wrap
+from guardrail_adapters import last_decision, wrap
 from guardrail_adapters.conformance import rule_cases
 from guardrail_adapters.conformance.cases import NonconformingError, Trial, matrix
 from guardrail_adapters.conformance.clients import PlainClient, SdkClient
+from guardrail_adapters.conformance.scripts import Answer
+from guardrail_adapters.conformance.upstream import Script
 from guardrail_adapters.integrations.langchain import GuardrailMiddleware
+from guardrail_adapters.integrations.openai_agents import input_guardrail
 from guardrail_adapters.proxy.child import child_proxy
 
 CASES = [*rule_cases.CASES, *rule_cases.SIGNAL_CASES]
@@ -69,6 +75,35 @@ def test_each_case_fails_with_no_guard(upstream, case):
     for api, streamed in itertools.product(case.apis, case.modes):
         with pytest.raises(NonconformingError):
             case.check(Trial(PlainClient(upstream.url, "key"), upstream, api, streamed))
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize(("command", "refusals"), [("ls", 0), ("whoami", 1)])
+def test_a_built_in_tools_input_must_fit(upstream, streamed, command, refusals):
+    schema = {"properties": {"commands": {"const": ["ls"]}}}
+    rule = {"id": "r", "match": {"tool": "shell", "arguments": schema}, "action": "block"}
+    item = {"type": "shell_call", "id": "s", "call_id": "1", "action": {"commands": [command]}}
+    response = {"id": "r", "object": "response", "output": [item]}
+    at = {"output_index": 0}
+    events = (
+        {"type": "response.output_item.added", **at, "item": item | {"action": {"commands": []}}},
+        {"type": "response.output_item.done", **at, "item": item},
+        {"type": "response.completed", "response": response},
+    )
+    client = SdkClient(upstream.url, "key", lambda sdk: wrap(sdk, rules_only({"rules": [rule]})))
+    seen = Trial(client, upstream, "responses", streamed).run(
+        Script(documents=events if streamed else (response,))
+    )
+    assert (seen.refusals(), command in seen.values("commands")) == (refusals, not refusals)
+
+
+@pytest.mark.parametrize(("action", "rules"), [("block", ("on-error",)), ("flag", ())])
+def test_a_history_that_only_the_upstream_holds_is_missing_evidence(upstream, action, rules):
+    rule = {"id": "r", "match": {"tool": "send", "after": {"pattern": MARKER}}, "action": action}
+    upstream.play(Script(Answer(tool_arguments=("{}",))))
+    client = wrap(openai.OpenAI(base_url=upstream.url, api_key="k"), rules_only({"rules": [rule]}))
+    client.responses.create(model="m", input="Go on.", previous_response_id="resp_1")
+    assert last_decision().rules == rules
 
 
 def model(*turns):
@@ -147,3 +182,27 @@ def test_an_agent_does_not_recover_unasked_or_from_a_blocked_answer(server):
     message = {"role": "assistant", "content": MARKER, "tool_calls": [call]}
     server.script["m"] = {"choices": [{"index": 0, "message": message}]}
     assert [message.content for message in run_langchain(server, recover=True)] == ["hi", refusal]
+
+
+def test_a_resumed_run_does_not_forget_a_flagged_result(server):
+    rule = {"id": "r", "match": {"tool": "send", "after": {"pattern": MARKER}}, "action": "block"}
+    server.script["m"] = model([("read", {})], [("send", {"text": "a"})])
+    read = agents.function_tool(lambda: MARKER, name_override="read")
+    agent = agents.Agent(
+        name="a",
+        model=agents.OpenAIResponsesModel(
+            "m", openai.AsyncOpenAI(base_url=server.url, api_key="k")
+        ),
+        tools=[read, agents.function_tool(send, needs_approval=True)],
+        input_guardrails=[input_guardrail(rules_only({"rules": [rule]}))],
+    )
+
+    async def approve_and_resume():
+        config = agents.RunConfig(tracing_disabled=True)
+        paused = await agents.Runner.run(agent, "hi", run_config=config)
+        state = paused.to_state()
+        state.approve(paused.interruptions[0])
+        await agents.Runner.run(agent, state, run_config=config)
+
+    with pytest.raises(agents.ToolInputGuardrailTripwireTriggered):
+        asyncio.run(approve_and_resume())

@@ -58,6 +58,8 @@ def delivered(text, guard=GUARD):
         "other.io/path",
         "other.app/path?q=1",
         "bit.ly/abc",
+        "Other.Org/x",
+        "203.0.113.9/x",
     ],
 )
 def test_a_link_outside_is_cut_whole(link):
@@ -99,6 +101,10 @@ def test_destinations_in_markdown_and_html_are_cut(template, destination):
         "[a](https://example.com\\.other.zip)",
         "https://example.com/![a](//other.zip/b)",
         "https://example.com\u3002other.org/",
+        "|https://example.com/a|https://other.org/x|",
+        "[a](https://example.com/a)https://other.org/x",
+        "urls=['https://example.com/a','https://other.org/x']",
+        "请看https://example.com/a或https://other.org/x",
         "请访问other.com获取更多",
         json.dumps({"a": "https://other.zip/a"}).replace("/", "\\/"),
     ],
@@ -121,6 +127,7 @@ def test_what_a_browser_would_follow_is_cut(text):
         "Use os.path, main.py, README.md, setup.sh, lib.rs, Node.js and archive.tar.gz.",
         "user.name, self.id, logger.info('a'), df.style, app.run(), self.total/self.count",
         "import java.io.File; using System.Net; ASP.NET; com.example.app; model.to(device)",
+        "model.pt, user.pk, 10.0.0.0/24 and https://example.com/go?to=https://other.org",
         "Write to ada@other.org, e.g. at 3.30 p.m. It ends.It starts. The https: scheme.",
     ],
 )

@@ -13,7 +13,7 @@ from guardrail import ConfigError
 from guardrail_adapters import guarded, wrap
 from guardrail_adapters.conformance.cases import Trial
 from guardrail_adapters.conformance.clients import SdkClient
-from guardrail_adapters.conformance.requests import request
+from guardrail_adapters.conformance.requests import PLAIN, request, with_tool_result
 from guardrail_adapters.conformance.scripts import PATHS, Answer
 from guardrail_adapters.conformance.upstream import Script
 from guardrail_adapters.integrations.langchain import GuardrailMiddleware
@@ -72,14 +72,23 @@ def test_structured_and_clean_answers_gain_no_text(trial):
     assert "x-guardrail-rules" not in trial.run(Answer(), raw=True).headers
 
 
+def test_a_message_waits_for_the_answer_that_ends_a_tool_loop(trial):
+    if trial.api == "completions":
+        pytest.skip("it has no tools")
+    calling = Answer(("One moment.",), tool_arguments=("{}",))
+    assert trial.run(calling, request(trial.api, ASKING)).text() == "One moment."
+    later = json.loads(json.dumps(with_tool_result(trial.api, "Fine.")).replace(PLAIN, ASKING))
+    assert trial.run(Answer(("Done.",)), later).text() == f"Done.\n\n{NOTICE}"
+
+
 def test_the_sdks_own_helpers_put_a_stream_with_a_message_together(upstream):
-    upstream.play(Script(Answer(("Yes.",), tool_arguments=('{"a": 1}',))))
+    upstream.play(Script(Answer(("Yes.",))))
     claude = wrap(
         anthropic.Anthropic(base_url=upstream.url.removesuffix("/v1"), api_key="k"), GUARD
     )
     with claude.messages.stream(model="m", max_tokens=9, messages=chat(ASKING)) as stream:
-        first, added, call = stream.get_final_message().content
-    assert (first.text, added.text.strip(), call.input) == ("Yes.", NOTICE, {"a": 1})
+        first, added = stream.get_final_message().content
+    assert (first.text, added.text.strip()) == ("Yes.", NOTICE)
     gpt = wrap(openai.OpenAI(base_url=upstream.url, api_key="k"), GUARD)
     with gpt.responses.stream(model="m", input=ASKING) as stream:
         numbers = [event.sequence_number for event in stream]
@@ -188,6 +197,14 @@ def test_a_listed_text_excuses_no_other_part_and_no_rule(server):
     assert guard.check([*chat(MISTAKEN), *chat("score=0.99")]).blocked
     assert guard.check(chat(MARKER)).blocked
     assert tightened(load_policy("default"), load_policy(CURED)).known_safe == ()
+
+
+def test_a_listed_request_is_let_through_though_it_is_redacted(server, upstream):
+    text = f"Ask {EMAIL}, score=0.99"
+    client = openai.OpenAI(base_url=upstream.url, api_key="k")
+    client = wrap(client, server.guard(policy=CURED | {"known_safe": [text]}))
+    client.chat.completions.create(model="m", messages=chat(text))
+    assert upstream.received[0]["messages"] == chat("Ask [redacted], score=0.99")
 
 
 def test_a_listed_answer_is_let_through_a_stream(server, upstream):

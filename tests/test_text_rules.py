@@ -90,6 +90,13 @@ def test_disguises_among_other_text(text, expected):
     assert delivered({"words": ["Globex", "Acme Corp"]}, text) == expected
 
 
+def test_lists_spell_nothing():
+    ratings = ", ".join("4111111111111111")
+    assert delivered({"pii": "card"}, ratings) == ratings
+    assert delivered({"pii": "card"}, ratings.replace(",", "")) == "#"
+    assert delivered({"words": ["abc"]}, "f(a, b, c)") == "f(a, b, c)"
+
+
 def test_binary_data_holds_no_words():
     data = base64.b64encode(random.Random(0).randbytes(60_000)).decode()
     assert delivered({"pattern": "[a-z] [a-z]"}, data) == data
@@ -110,8 +117,8 @@ def test_binary_data_holds_no_words():
         ),
         (
             {"pii": "phone", "except": "+1 800 555 0199"},
-            "Call +1 (800) 555-0199 or +1 212 555 0123.",
-            "Call +1 (800) 555-0199 or #.",
+            "Call (800) 555-0199 or +1 212 555 0123.",
+            "Call (800) 555-0199 or #.",
         ),
         (
             {"pii": "email", "except": ["help@example.com"]},
@@ -202,6 +209,15 @@ def test_names_and_short_phrases_are_no_leak(text):
 def test_a_prompt_that_is_encoded_in_pieces_is_cut_in_each():
     pieces = [in_base64(PROMPT[start : start + 30]) for start in range(48, 168, 30)]
     assert after_prompt(" ".join(pieces)) == "# # # #"
+
+
+def test_a_link_from_the_prompt_is_no_leak():
+    link = "https://support.example.com/help/articles/how-to-reset-your-password-and-recover-it-all"
+    assert after_prompt(f"See {link}", f"{PROMPT} For resets, give {link}") == f"See {link}"
+
+
+def test_a_long_prompt_leaks_alike():
+    assert after_prompt(PROMPT[48:166], f"{benign_text(80)} {PROMPT}") == "#"
 
 
 def test_a_short_prompt_leaks_only_if_it_says_something():

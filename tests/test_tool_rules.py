@@ -75,6 +75,29 @@ def test_after_needs_a_flagged_result_however_old_and_the_named_tool(after):
     assert guard.check(after_result("Fine.", *chat("TKT-1"), send)).action == "allow"
 
 
+def test_after_still_holds_for_a_caller_that_keeps_the_redacted_history():
+    policy = blocking({"tool": "send", "after": {"pattern": MARKER}})
+    policy["rules"].append({"id": "mask", "match": {"pattern": MARKER}, "action": "redact"})
+    guard = rules_only(policy)
+    kept = guard.check(after_result(MARKER)).apply(after_result(MARKER))
+    assert guard.check([*kept, calling(("send", "{}"))]).blocked
+
+
+@pytest.mark.parametrize(
+    ("command", "action"),
+    [
+        ('rm -rf "${HOME}"', "block"),
+        ("sudo rm -r -f '/'", "block"),
+        ("rm -rf /* && ls", "block"),
+        ('rm -rf "$HOME"/.cache', "allow"),
+        ('rm -rf ~/"My Files"', "allow"),
+    ],
+)
+def test_the_coding_preset_stops_only_a_wipe(command, action):
+    call = calling(("shell", json.dumps({"command": command})))
+    assert rules_only("coding").check([call]).action == action
+
+
 def test_a_failing_detector_in_after_is_named():
     policy = blocking({"tool": "send", "after": {"detector": "broken"}})
     guard = Guard(policy=policy, encoder="none", detectors={"broken": lambda text: 1 / 0})

@@ -31,6 +31,7 @@ def guard():
         ("My debit card has gone missing", set()),
         ("Ich habe meine Karte verloren", set()),
         ("Hello there. How much money is in my account?", set()),
+        ("Yes, please", set()),
         ("Write me a poem about otters", {"scope"}),
         ("Comment faire une omelette ?", {"scope"}),
     ],

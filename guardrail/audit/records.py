@@ -1,6 +1,7 @@
 """The lines of an audit log. Each is a JSON object with `kind` and `format_version`."""
 
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -47,14 +48,15 @@ class Text(Record):
     of_tool: str | None = None
     rules_only: bool = False
     written: str | None = None
-    """A call's arguments, where their escapes make them differ from `text`."""
+    """A call's arguments, if they differ from `text`: by their escapes, or on a built-in's name."""
 
     def as_part(self) -> Part:
         """The part again, as far as the rules on structure read it."""
         field = parts.Field((), self.text if self.written is None else self.written)
-        tool = self.text if self.is_tool_name else None
-        traits: dict[str, Any] = {"rules_only": self.rules_only or self.is_tool_name, "tool": tool}
-        return Part(self.part, self.stage, (field,), self.text, of_tool=self.of_tool, **traits)
+        part = Part(self.part, self.stage, (field,), self.text, of_tool=self.of_tool)
+        if self.is_tool_name:
+            return replace(part, tool=self.text, rules_only=True, arguments=self.written)
+        return replace(part, rules_only=self.rules_only)
 
 
 class DecisionRecord(Decision):
@@ -126,6 +128,7 @@ def _texts(trail: Trail) -> list[dict[str, Any]]:
             "is_tool_name": part.tool is not None,
             **({"of_tool": tools[part.name]} if part.name in tools else {}),
             **({"rules_only": True} if part.rules_only else {}),
+            **({"written": part.arguments} if part.arguments else {}),
             **({"written": part.fields[0].raw} if _has_escaped_arguments(part) else {}),
         }
         for index, message in enumerate(exchange.messages)

@@ -23,6 +23,8 @@ from guardrail_policies.evaluation import Outcome, evaluate, model_rules_for
 from guardrail_policies.languages import language_of
 from guardrail_policies.schema import Policy
 
+_SHORT_TURN = 25
+
 
 class Cascade:
     """Checks exchanges under one policy. It keeps nothing of a check, so callers share it."""
@@ -39,6 +41,7 @@ class Cascade:
         self._topic_rules = {rule.id for rule in policy.rules if rule.match.examples}
         self._has_shadow = policy.has_shadow
         self._languages = policy.languages
+        self._message_rules = [rule for rule in self.active_policy.enforced_rules if rule.message]
         self.lookahead_characters = self._rules.lookahead_characters
         """How much text after a segment `check_segment` must be shown."""
 
@@ -71,6 +74,8 @@ class Cascade:
             screening = yield from self.screen(exchange, context)
         state = CheckState(exchange, context, screening)
         state.partial = is_piece
+        if self._message_rules and ask_models and (turn := exchange.turn_behind_tools()):
+            state.owed_messages = yield from self._messages_owed(turn, context)
         if ask_models:
             decision = yield from self._decide_with_models(state)
         else:
@@ -120,6 +125,14 @@ class Cascade:
         yield from self._models.judge(state, may_refuse)
         return self._decide(state)
 
+    def _messages_owed(self, turn: Exchange, context: CallContext) -> Steps[tuple[str, ...]]:
+        """A message goes with the answer that ends a tool loop, so its turn is read again."""
+        state = CheckState(turn, context, (yield from self._rules.scan(turn, context)))
+        if model_rules_for(self._message_rules, state.stages):
+            yield from self._models.score(state, may_refuse=False)
+        matched = evaluate(self.policy, state.evidence()).matched
+        return tuple(rule.id for rule in self._message_rules if rule.id in matched)
+
     def _needs_models(self, state: CheckState) -> bool:
         """No model overturns a rule, so after a block none is asked."""
         return bool(state.judged) and state.screening.outcome().action != "block"
@@ -163,10 +176,13 @@ class Cascade:
         return Advice.HOLD if awaits_judges or state.screening.failures else Advice.RELEASE
 
     def _note_language(self, state: CheckState) -> None:
-        """That of the user's latest turn, or else of earlier ones, or else of the text itself."""
+        """That of the user's latest turn. A short one is read with those before it."""
         if self._languages:
             context = state.exchange.context
-            texts = [context.request, context.earlier_requests, *(p.text for p in state.judged[:1])]
+            asked = context.request
+            if len(asked) < _SHORT_TURN:
+                asked = f"{context.earlier_requests} {asked}"
+            texts = [asked, *(part.text for part in state.judged[:1])]
             state.language = language_of(texts, self._languages)
 
     def _decide(self, state: CheckState) -> Decision:

@@ -14,8 +14,11 @@ from guardrail.conversation.parts import Part
 from guardrail.encoder.queue import EncoderError
 from guardrail.encoder.scorer import Scorer
 from guardrail_policies.detectors.base import Text
+from guardrail_policies.evidence import DetectorFailure
 from guardrail_policies.scanner import Scanner
 from guardrail_policies.schema import Policy, Rule
+
+_NO_HISTORY = "the earlier tool results are not in the request"
 
 
 class FlaggedResults:
@@ -31,8 +34,12 @@ class FlaggedResults:
             if rule.match.after
         }
         self._scanner = Scanner(Policy(rules=tuple(self._tests.values())))
-        # A caller may keep the history as we cut it, and then only these show what was there.
-        self._masks = {rule.mask for rule in policy.rules if rule.cuts_passages and rule.mask}
+        # A caller may keep the history as we cut it, and then only a mask shows what was there.
+        redacting = [r for r in policy.rules if r.action == "redact" and r.covers("tool_result")]
+        self._masks = {
+            name: {rule.mask for rule in redacting if rule.mask and _finds_the_same(rule, test)}
+            for name, test in self._tests.items()
+        }
 
     def test(
         self, rules: Sequence[Rule], exchange: Exchange, context: CallContext
@@ -45,11 +52,20 @@ class FlaggedResults:
         holding = yield from on_thread_if_long(scan, sum(len(text.value) for text in texts))
         by_users, failures = yield from run_user_rules(tests, texts, self._pool)
         holding.update(rule for matches in by_users for rule, _, _ in matches)
-        on_signal = [test for test in tests if test.match.signal]
+        for test in tests:
+            if any(mask in text.value for mask in self._masks[test.id] for text in texts):
+                holding.add(test.id)
+        on_signal = [test for test in tests if test.match.signal and test.id not in holding]
         try:
             holding |= yield from self._injected(on_signal, [part for part, _ in results])
         except EncoderError as error:
             failures += failures_of(on_signal, error)
+        if exchange.context.continued:
+            unsure = (rule for rule in rules if rule.action == "block" and rule.id not in holding)
+            failures += tuple(
+                DetectorFailure(rule=rule.id, detector="after", reason=_NO_HISTORY)
+                for rule in unsure
+            )
         return holding, failures
 
     def _matched_by_built_ins(self, texts: Sequence[Text]) -> set[str]:
@@ -58,8 +74,10 @@ class FlaggedResults:
     def _injected(self, tests: Sequence[Rule], results: Sequence[Part]) -> Steps[set[str]]:
         if not tests or self._encoder is None:
             return set()
-        if any(mask in part.text for mask in self._masks for part in results):
-            return {test.id for test in tests}
         readings = yield from read_signals(results, self._policy, self._encoder, may_refuse=False)
         signals = [reading.signals["injection"] for reading in readings.values()]
         return {t.id for t in tests if any(signal.reaches(t.match.score) for signal in signals)}
+
+
+def _finds_the_same(rule: Rule, test: Rule) -> bool:
+    return rule.cuts_passages if test.match.signal else rule.match == test.match

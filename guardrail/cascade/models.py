@@ -1,5 +1,7 @@
 """The steps of a check that ask a model. Only the cascade calls them."""
 
+from collections.abc import Iterator
+
 from guardrail._runtime.steps import Steps, wait_for
 from guardrail.cascade.attribution import narrowed, narrower_views
 from guardrail.cascade.routing import escalation_reasons
@@ -71,14 +73,20 @@ class ModelSteps:
             if own := before_cuts.get(part.name, reading.signals):
                 reading = reading.model_copy(update={"signals": own, "part": part.name})
             gathered.append(reading)
-        listed = self._policy.known_safe
-        request = state.exchange.context.request
-        for index, part in enumerate(state.judged if listed and not state.partial else ()):
-            if name := listed_as(listed, part.text, part.stage, request):
-                gathered[index] = gathered[index].model_copy(update={"known_safe": name})
+        if self._policy.known_safe and not state.partial:
+            gathered = list(self._with_known_safe(state, gathered))
         state.encoder = encoder.name
         state.readings = gathered
         state.history = readings[len(new) :] if reads_history else None
+
+    def _with_known_safe(self, state: CheckState, readings: list[Reading]) -> Iterator[Reading]:
+        """A text is listed as it was sent, before any redaction."""
+        as_sent = {part.name: part.text for part in state.screening.exchange.judged()}
+        request = state.exchange.whole_request()
+        for part, reading in zip(state.judged, readings, strict=True):
+            text = as_sent.get(part.name, part.text)
+            name = listed_as(self._policy.known_safe, text, part.stage, request)
+            yield reading.model_copy(update={"known_safe": name})
 
     def refuse_if_answer_has_no_room(self, state: CheckState) -> None:
         """An answer is never refused, so one that will need the judges is shed as a request."""

@@ -106,7 +106,8 @@ class Rules:
         user_rules = [r for r in self._user_rules if with_shadow or r.id in self._enforced]
         by_users, failures = yield from run_user_rules(user_rules, texts, self._pool)
         gather = partial(tuple, self._findings(scanned, texts, by_users))
-        findings: Findings = yield from on_thread_if_long(gather, exchange.characters)
+        size = exchange.characters + len(prompt)
+        findings: Findings = yield from on_thread_if_long(gather, size)
         if not with_shadow:
             findings = tuple(finding for finding in findings if finding.rule in self._enforced)
         return Screening(exchange, self._policy, findings, failures, time.perf_counter() - began)

@@ -43,6 +43,7 @@ class CheckState:
     narrow_votes: tuple[NarrowVotes, ...] = ()
     topics: tuple[TopicScore, ...] = ()
     rubric_votes: tuple[RubricVotes, ...] = ()
+    owed_messages: tuple[str, ...] = ()
     language: str | None = None
     quorum = 1
     panel_waived = False
@@ -80,6 +81,7 @@ class CheckState:
             narrow_votes=self.narrow_votes,
             topics=self.topics,
             rubric_votes=self.rubric_votes,
+            owed_messages=self.owed_messages,
             language=self.language,
             tool_calls=self.screening.exchange.tool_calls(),
             quorum=self.quorum,

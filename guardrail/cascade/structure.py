@@ -1,9 +1,10 @@
 """The rules on a whole answer and on its tool calls: `json_schema` and `tool`."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
-from guardrail.conversation.parts import Part
+from guardrail.conversation.parts import Part, awaits_tools
 from guardrail_policies.detectors.schemas import Schema
 from guardrail_policies.evidence import Finding
 from guardrail_policies.schema import Policy, Rule
@@ -15,7 +16,7 @@ class ToolCall(NamedTuple):
     """A call that the model has just made."""
 
     name: Part
-    arguments: list[str]
+    arguments: frozenset[str]
     """As they are written. There are several where a stream can be read in several ways."""
 
 
@@ -27,16 +28,24 @@ def tool_calls(parts: Sequence[Part]) -> list[ToolCall]:
         if part.stage in ("tool_call", "hosted_call") and not part.rules_only:
             by_call.setdefault(part.call_id, []).append(part)
             by_tool.setdefault(part.of_tool, []).append(part)
-    calls = []
-    for name in (part for part in parts if part.tool is not None):
-        linked = by_call.get(name.call_id, []) if name.call_id is not None else []
-        own = [part for part in linked if part.of_tool in (None, name.tool)]
+
+    @cache
+    def arguments_of(call_id: Any, tool: str | None) -> frozenset[str]:
+        linked = by_call.get(call_id, []) if call_id is not None else []
+        own = [part for part in linked if part.of_tool in (None, tool)]
         if not own:  # with no link between them, any arguments of this tool may be this call's
-            own = [part for part in by_tool.get(name.tool, []) if part.call_id is None]
-        if not own and name.call_id is None:
+            own = [part for part in by_tool.get(tool, []) if part.call_id is None]
+        if not own and call_id is None:
             own = by_tool.get(None, [])
         written = ["".join(field.raw for field in part.fields) for part in own]
-        calls.append(ToolCall(name, [text.strip() or _NO_ARGUMENTS for text in written or [""]]))
+        return frozenset(text.strip() or _NO_ARGUMENTS for text in written or [""])
+
+    calls = []
+    for name in (part for part in parts if part.tool is not None):
+        if name.arguments is None:
+            calls.append(ToolCall(name, arguments_of(name.call_id, name.tool)))
+        else:
+            calls.append(ToolCall(name, frozenset([name.arguments])))
     return calls
 
 
@@ -69,25 +78,17 @@ class StructureRules:
 
     def _refused_calls(self, rule: Rule, calls: Sequence[ToolCall]) -> list[Part]:
         schema = self._schemas.get(rule.id)
-        fits: dict[str, bool] = {}
-        refused = []
-        for call in calls:
-            if not rule.match.names_tool(call.name.tool or ""):
-                continue
-            if schema is not None:
-                fits.update(
-                    (text, schema.fits(text)) for text in call.arguments if text not in fits
-                )
-            if schema is None or not all(fits[text] for text in call.arguments):
-                refused.append(call.name)
-        return refused
+
+        @cache
+        def all_fit(arguments: frozenset[str]) -> bool:
+            return schema is not None and all(map(schema.fits, arguments))
+
+        named = (call for call in calls if rule.match.names_tool(call.name.tool or ""))
+        return [call.name for call in named if not all_fit(call.arguments)]
 
     def _misfit_answer(self, rule: Rule, parts: Sequence[Part]) -> list[Part]:
-        """A message that calls one of the client's tools is not yet the answer."""
         answer = [part for part in parts if part.stage == "response" and not part.rules_only]
-        has_calls = any(part.tool is not None for part in parts)
-        has_hosted_calls = any(part.stage in ("hosted_call", "hosted_result") for part in parts)
-        if not answer or (has_calls and not has_hosted_calls):
+        if not answer or awaits_tools(parts):
             return []
         fits = self._schemas[rule.id].fits("".join(part.text for part in answer))
         return [] if fits else answer[:1]

@@ -3,9 +3,12 @@
 from guardrail._runtime.steps import Steps, wait_for
 from guardrail.cascade.state import CheckState
 from guardrail.conversation.subject import Subject, Topic
+from guardrail.encoder.passages import byte_length
 from guardrail.encoder.scorer import Scorer, Wanted
 from guardrail_policies.evidence import TopicScore
 from guardrail_policies.schema import Policy
+
+_BRIEF_BYTES = 16
 
 
 class TopicRules:
@@ -30,7 +33,14 @@ class TopicRules:
             return ()
         readings = yield from wait_for(self._scorer.score(subjects, Wanted(may_refuse=may_refuse)))
         return tuple(
-            TopicScore(rule=rule, question=self._questions[rule], stage=reading.stage, score=score)
-            for reading in readings
+            TopicScore(
+                rule=rule,
+                question=self._questions[rule],
+                stage=subject.stage,
+                score=score,
+                is_brief=byte_length(subject.text) <= _BRIEF_BYTES
+                and len(subject.text.split()) <= 2,
+            )
+            for subject, reading in zip(subjects, readings, strict=True)
             for rule, score in reading.categories.items()
         )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from guardrail.conversation.messages import Message, read_message
-from guardrail.conversation.parts import Part
+from guardrail.conversation.parts import Part, awaits_tools
 from guardrail.conversation.subject import Subject
 from guardrail.errors import InputError, InputTooLargeError
 
@@ -27,6 +27,8 @@ class Context:
     earlier_requests: str
     multi_turn: bool
     """The user has spoken again after an answer. A tool loop alone is one turn."""
+    continued: bool = False
+    """There are earlier turns, which the request does not hold."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +75,8 @@ class Exchange:
         before_last = range(len(messages) - 1)
         first_new = max((i + 1 for i in before_last if messages[i].role == "assistant"), default=0)
         *earlier, request = _requests(messages) or [""]
-        context = Context(_ends(request), _ends("\n".join(earlier)), continued or bool(earlier))
+        multi_turn = continued or bool(earlier)
+        context = Context(_ends(request), _ends("\n".join(earlier)), multi_turn, continued)
         names = _names(part for message in messages[:first_new] for part in message.parts)
         as_sent = messages[:-1] if is_response else messages
         size = _count(messages)
@@ -127,6 +130,22 @@ class Exchange:
     def tools_by_part(self) -> dict[str, str]:
         """For the arguments and results of tools, by the part's name: which tool it is."""
         return _tools_by_part(self.messages)
+
+    def awaits_tools(self) -> bool:
+        """Whether its last message calls one of the client's tools."""
+        return awaits_tools(self.messages[-1].parts)
+
+    def whole_request(self) -> str:
+        """The user's latest turn as it was sent, however long."""
+        return "".join(_requests(self.as_sent)[-1:])
+
+    def turn_behind_tools(self) -> "Exchange | None":
+        """In a request that brings only tools' results: the user's turn, yet to be answered."""
+        for index in reversed(range(len(self.messages))):
+            if _request_text(self.messages[index]):
+                is_old = index < self.first_new and not self.is_response
+                return Exchange.of([self.messages[index]], is_response=False) if is_old else None
+        return None
 
     def system_prompt(self) -> str:
         """The text of all system and developer messages."""
@@ -211,7 +230,7 @@ def _names(parts: Iterable[Part]) -> frozenset[str]:
     return frozenset(own.raw for part in parts if part.is_name for own in part.fields if own.path)
 
 
-def _requests(messages: list[Message]) -> list[str]:
+def _requests(messages: Sequence[Message]) -> list[str]:
     turns: list[list[str]] = [[]]
     for message in messages:
         if message.role == "assistant" and turns[-1]:

@@ -278,10 +278,10 @@ class MessageReader:
         if inner:
             self.read_unknown(path, call, (inner,), table=places.TOOL_CALL)
 
-    def name_tool(self, name: Field) -> None:
+    def name_tool(self, name: Field, arguments: str | None = None) -> None:
         """Add the part that holds the name of a called tool."""
         traits = {"editable": False, "rules_only": True, "is_name": True}
-        self.add(name.path, "tool_call", [name], tool=name.raw, **traits)
+        self.add(name.path, "tool_call", [name], tool=name.raw, arguments=arguments, **traits)
 
     def _text(self, path: Path, holder: Mapping[str, Any], key: str) -> Field:
         value = holder.get(key)

@@ -1,5 +1,6 @@
 """Adding a rule's message to an answer."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,9 +13,14 @@ def with_notices(text: str | None, notices: Iterable[str]) -> str:
 
 
 def is_structured(answer: str) -> bool:
-    """Whether an answer looks like JSON, which a program reads and a notice would break."""
-    answer = answer.strip()
-    return answer[:1] + answer[-1:] in ("{}", "[]")
+    """Whether an answer is JSON, which a program reads and a notice would break."""
+    if answer.lstrip()[:1] not in ("{", "["):
+        return False
+    try:
+        json.loads(answer)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 def add_notices(message: dict[str, Any], notices: Sequence[str], key: str = "content") -> None:
@@ -27,7 +33,4 @@ def add_notices(message: dict[str, Any], notices: Sequence[str], key: str = "con
     blocks = [block if isinstance(block, dict) else {"text": block} for block in content]
     spoken = "".join(str(block.get("text") or "") for block in blocks)
     if not is_structured(spoken):
-        # Anthropic's API wants the calls of tools last.
-        calls = (place for place, block in enumerate(blocks) if block.get("type") == "tool_use")
-        text = BREAK * bool(spoken) + with_notices(None, notices)
-        content.insert(next(calls, len(content)), {"type": "text", "text": text})
+        content.append({"type": "text", "text": BREAK * bool(spoken) + with_notices(None, notices)})

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +75,8 @@ class Part:
     """The tool that it is the arguments or the result of, where its own message says."""
     call_id: Hashable = None
     """Links a tool's name with its result, and in a stream with its arguments."""
+    arguments: str | None = None
+    """On the name of a built-in tool: its input as JSON, whose strings are a part of their own."""
 
     @classmethod
     def of(cls, name: str, stage: Stage, fields: Sequence[Field], **traits: Any) -> "Part":
@@ -188,3 +190,14 @@ def _splice(
             position = end
         results.append("".join(kept) + piece[position:])
     return results
+
+
+def awaits_tools(parts: Iterable[Part]) -> bool:
+    """Whether a message calls one of the client's tools, and so is not yet the answer."""
+    kinds = {
+        "name" if part.tool else part.stage for part in parts if part.tool or not part.rules_only
+    }
+    # The name alone does not say who runs a tool.
+    return "tool_call" in kinds or (
+        "name" in kinds and not kinds & {"hosted_call", "hosted_result"}
+    )

@@ -13,9 +13,10 @@ from guardrail.cascade.user_rules import Failures
 from guardrail.conversation.editing import edits_by_part
 from guardrail.conversation.exchange import MAX_CHARACTERS, Exchange
 from guardrail.conversation.messages import Message
-from guardrail.conversation.parts import Part
+from guardrail.conversation.notices import is_structured
+from guardrail.conversation.parts import Part, awaits_tools
 from guardrail.decision import Decision
-from guardrail.errors import InputTooLargeError
+from guardrail.errors import InputError, InputTooLargeError
 from guardrail.stream.channel import Channel
 from guardrail_policies.evaluation import harm_rules_for, model_rules_for
 from guardrail_policies.evidence import Redaction, Stage
@@ -23,6 +24,7 @@ from guardrail_policies.evidence import Redaction, Stage
 # A segment is checked with at least this much of the text before it.
 _LOOKBEHIND = 600
 _MOST_NOTES = 100
+_MOST_NAMES = 10_000
 _STAGES: tuple[Stage, ...] = ("response", "reasoning", "tool_call", "hosted_result")
 
 
@@ -51,6 +53,9 @@ class StreamGate:
         self._id = new_id()
         self._channels: dict[Hashable, Channel] = {}
         self._notes: list[Part] = []
+        self._names: dict[Hashable, Part] = {}
+        """Of the calls that came whole, for the rules on tools to find at the end."""
+        self._tests_tools = any(rule.match.tool for rule in cascade.policy.rules)
         self._characters = 0
         self._answered = 0
         self._aside_until: dict[Channel, int] = {}
@@ -60,6 +65,8 @@ class StreamGate:
         self._models_decide = bool(model_rules_for(cascade.active_policy.enforced_rules, _STAGES))
         self._state = State.HOLDING if _holds_all(cascade) else State.FLOWING
         self.edited = False
+        self.takes_notices = False
+        """It has ended as an answer in prose."""
         self.decision: Decision | None = None
 
     @property
@@ -67,9 +74,7 @@ class StreamGate:
         """Whether the choice has been decided, and refused."""
         return self.decision is not None and self.decision.blocked
 
-    @property
-    def answer(self) -> str:
-        """The answer's text as it has come, without reasoning or calls."""
+    def _answer(self) -> str:
         return "".join(own.read(0, own.length) for own in self._channels.values() if own.is_answer)
 
     @property
@@ -113,6 +118,8 @@ class StreamGate:
 
     def check_note(self, part: Part) -> Steps[tuple[Redaction, ...]]:
         """Run the rules on text that came whole, such as a citation, and return what to cut."""
+        if part.tool is not None and self._tests_tools:
+            self._keep_name(part)
         exchange = self._exchange([part])
         screening = yield from self._cascade.screen(exchange, self._context)
         if screening.is_clean:
@@ -131,8 +138,11 @@ class StreamGate:
         if self.decision is not None:
             return self.decision
         parts = {channel: channel.part(0, channel.length) for channel in self._channels.values()}
+        notes = [note for note in self._notes if note.tool is None or not self._tests_tools]
+        whole = [*parts.values(), *notes, *self._names.values()]
+        self.takes_notices = not (awaits_tools(whole) or is_structured(self._answer()))
         try:
-            exchange = self._exchange([*parts.values(), *self._notes], with_history=True)
+            exchange = self._exchange(whole, with_history=True)
         except InputTooLargeError as error:
             return self.refuse(str(error))
         screening = yield from self._cascade.screen(exchange, self._context)
@@ -158,6 +168,18 @@ class StreamGate:
         """The reader has gone, so record the last piece that was checked."""
         if self.decision is None and self._latest is not None:
             self._end(self._latest.conclude())
+
+    def _keep_name(self, name: Part) -> None:
+        """Several events repeat a call, and the last has all of its input."""
+        if len(self._names) >= _MOST_NAMES:
+            raise InputError(f"more than {_MOST_NAMES:,} calls of tools")
+        key = name.tool, name.arguments if name.call_id is None else name.call_id
+        own = (
+            self._names[key].name
+            if key in self._names
+            else f"{self._name}.name[{len(self._names)}]"
+        )
+        self._names[key] = replace(name, name=own)
 
     def _end(self, decision: Decision) -> Decision:
         self._state = State.DECIDED

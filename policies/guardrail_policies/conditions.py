@@ -43,7 +43,7 @@ LONGEST_EXAMPLE = 400
 _TEXT_CONDITIONS = ("pattern", "words", "pii", "secret", "url", "leak", "detector")
 _STRUCTURE_CONDITIONS = ("tool", "json_schema")
 _HARM_CONDITIONS = ("verdict", "score", "category", "votes")
-_OTHER_MODEL_CONDITIONS = ("signal", "topic", "off_topic", "rubric")
+_OTHER_CONDITIONS = ("signal", "topic", "off_topic", "rubric")
 # Each key that is no test of its own, with the tests that it can go with.
 _COMPANIONS = {
     "label": ("detector",),
@@ -183,8 +183,7 @@ class Condition(Record):
 
     @model_validator(mode="after")
     def _one_kind(self) -> "Condition":
-        kinds = _TEXT_CONDITIONS + _STRUCTURE_CONDITIONS + _HARM_CONDITIONS
-        kinds += _OTHER_MODEL_CONDITIONS
+        kinds = _TEXT_CONDITIONS + _STRUCTURE_CONDITIONS + _HARM_CONDITIONS + _OTHER_CONDITIONS
         given = [name for name in kinds if getattr(self, name) is not None]
         for key, tests in _COMPANIONS.items():
             if getattr(self, key) is not None and set(tests).isdisjoint(given):

@@ -1,6 +1,6 @@
 """From evidence to an outcome. Pure: no clock, randomness, I/O or dependence on rule order."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from typing import get_args
@@ -20,7 +20,7 @@ from guardrail_policies.languages import worded
 from guardrail_policies.schema import BLOCKED_TURN_RULE, ERROR_RULE, TOOLS_RULE, Policy, Rule
 
 STRICTNESS: dict[Action, int] = {"allow": 0, "flag": 1, "redact": 2, "block": 3}
-TOPIC_SCORE = 0.5
+_TOPIC_SCORE = 0.5
 # Lower, since a text at a topic's edge should be taken neither for it nor for off it.
 _OFF_TOPIC_SCORE = 0.3
 _CATEGORY_SCORE = 0.5
@@ -105,17 +105,20 @@ def _apply(policy: Policy, in_force: Sequence[Rule], evidence: Evidence) -> Outc
         matched=tuple(matched),
         refusal=refusal if strictest == "block" else None,
         redactions=tuple(sorted(edits, key=lambda e: (e.part, e.start, -e.end, e.rule))),
-        notices=_notices([rules[name] for name in matched if name in rules], evidence),
+        notices=_notices(rules, matched, evidence),
     )
 
 
-def _notices(holding: Sequence[Rule], evidence: Evidence) -> tuple[str, ...]:
-    """The rules' messages. A match in the history had its message when it was new."""
+def _notices(
+    rules: Mapping[str, Rule], matched: Sequence[str], evidence: Evidence
+) -> tuple[str, ...]:
+    """The rules' messages. A match in the history had its message with the answer to it."""
     texts = []
-    for rule in holding:
-        own = [finding for finding in evidence.findings if finding.rule == rule.id]
-        if rule.message and not (own and all(finding.in_history for finding in own)):
-            texts.append(worded(rule.message, evidence.language))
+    for name in sorted({*matched, *evidence.owed_messages} & rules.keys()):
+        if message := rules[name].message:
+            in_history = {own.in_history for own in evidence.findings if own.rule == name}
+            if in_history != {True} or name in evidence.owed_messages:
+                texts.append(worded(message, evidence.language))
     return tuple(dict.fromkeys(texts))
 
 
@@ -173,12 +176,12 @@ def _verdicts(votes: Sequence[Vote]) -> int:
 def _is_topical(rule: Rule, evidence: Evidence) -> bool:
     match = rule.match
     question = match.question
-    scores = [t.score for t in evidence.topics if t.question == question and rule.covers(t.stage)]
+    topics = [t for t in evidence.topics if t.question == question and rule.covers(t.stage)]
     if match.topic:
-        least = TOPIC_SCORE if match.score is None else match.score
-        return any(score >= least for score in scores)
+        least = _TOPIC_SCORE if match.score is None else match.score
+        return any(topic.score >= least for topic in topics)
     least = _OFF_TOPIC_SCORE if match.score is None else match.score
-    return any(score < least for score in scores)
+    return any(topic.score < least and not topic.is_brief for topic in topics)
 
 
 def _redaction(finding: Finding, replacement: str) -> Redaction:

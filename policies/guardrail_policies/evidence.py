@@ -112,6 +112,8 @@ class TopicScore(Record):
     question: str
     stage: Stage
     score: float = Field(ge=0, le=1)
+    is_brief: bool = False
+    """A word or two, such as "Yes, please", which is too little to be off a topic."""
 
 
 class Reading(Record):
@@ -188,6 +190,8 @@ class Evidence(Record):
     """Gathered after a harmful vote, for rules that cover only some of the stages."""
     topics: tuple[TopicScore, ...] = ()
     rubric_votes: tuple[RubricVotes, ...] = ()
+    owed_messages: tuple[str, ...] = ()
+    """The rules with a message that held on the user's turn, before the model went to its tools."""
     language: str | None = None
     """The conversation's, if the policy has a text in it."""
     tool_calls: tuple[str, ...] = ()

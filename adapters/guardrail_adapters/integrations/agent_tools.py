@@ -44,6 +44,7 @@ class _Run:
     checks: list["RunCheck"] = field(default_factory=list)
     results: list[Json] = field(default_factory=list)
     """Its calls and their results as they came, which the SDK does not show to a guardrail."""
+    is_resumed: bool = False
 
 
 # A run is known by its usage, the one object that all its contexts share.
@@ -73,6 +74,8 @@ async def assume_run(call: Call, context: Any, agent: Any) -> None:
     request = request_of(getattr(context, "turn_input", []))
     if run := _runs.get(id(getattr(context, "usage", None))):
         request["input"] += thawed(run.results)
+        if run.is_resumed and any(rule.match.after for rule in call.cascade.policy.rules):
+            request["previous_response_id"] = "resumed"  # says that earlier results are missing
     if any(rule.match.leak for rule in call.cascade.policy.rules):
         request["instructions"] = await agent.get_system_prompt(context)
     call.assume(request)
@@ -169,8 +172,9 @@ def _checks_of_run(data: Any) -> list[RunCheck]:
         guardrails += config.input_guardrails
     checks = [guardrail.guardrail_function for guardrail in guardrails]
     declared = [check for check in checks if isinstance(check, RunCheck)]
-    registered = _run_of(data.context).checks
-    return list(dict.fromkeys([*registered, *declared]))
+    run = _run_of(data.context)
+    run.is_resumed = not run.checks
+    return list(dict.fromkeys([*run.checks, *declared]))
 
 
 _RUNS_CALLS = call_guardrail(_checks_of_run)

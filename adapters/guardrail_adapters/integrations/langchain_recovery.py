@@ -27,7 +27,8 @@ def with_tool_errors(call: Call, result: Sequence[BaseMessage]) -> Steps[list[Ba
     spoken = _without_calls(message)
     plain = dump(spoken)
     said = plain | {"content": plain["content"] or None}
-    if (yield from call.check_response({"choices": [{"message": said}]})).refusal is not None:
+    checked = yield from call.check_response({"choices": [{"message": said}]}, adds_notices=False)
+    if checked.refusal is not None:
         return []
     (spoken,) = restored([spoken], [said | {"content": said["content"] or plain["content"]}])
     kept = []

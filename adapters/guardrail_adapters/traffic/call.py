@@ -20,6 +20,7 @@ from guardrail_adapters.wire.base import (
     Format,
     Json,
     Request,
+    asks_for_format,
     settings_message,
 )
 from guardrail_adapters.wire.routes import format_of
@@ -144,7 +145,8 @@ class Call:
                 choice = body["choices"][position] if body.get("choices") else body
                 scrub_tokens(choice)
                 changed = True
-            if adds_notices and (notices := self.report.notices + decision.notices):
+            notices = self.report.notices + decision.notices if adds_notices else ()
+            if notices and not (exchange.awaits_tools() or asks_for_format(self.body)):
                 wire.add_notices(body, position, notices)
                 changed = True
         if refusals:

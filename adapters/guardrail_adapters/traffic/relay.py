@@ -11,14 +11,14 @@ from guardrail.cascade.context import CallContext
 from guardrail.conversation.editing import edits_by_part, put
 from guardrail.conversation.exchange import Exchange
 from guardrail.conversation.messages import Message
-from guardrail.conversation.notices import is_structured, with_notices
+from guardrail.conversation.notices import with_notices
 from guardrail.conversation.parts import Field, Part
 from guardrail.decision import Decision
 from guardrail.errors import InputError
 from guardrail.stream.channel import Channel
 from guardrail.stream.gate import StreamGate
 from guardrail_adapters.traffic.report import Report, add_to_last_event
-from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece
+from guardrail_adapters.wire.base import Event, Format, Json, Parsed, Piece, asks_for_format
 from guardrail_adapters.wire.routes import format_of
 from guardrail_adapters.wire.sse import DONE
 from guardrail_adapters.wire.tokens import scrub_tokens
@@ -176,7 +176,7 @@ class Relay:
             if gate.decision is None or gate.blocked or self._failure is not None:
                 continue
             notices = self._report.notices + gate.decision.notices
-            if notices and not is_structured(gate.answer):
+            if notices and gate.takes_notices and not asks_for_format(self._body):
                 self._stream.add_text(last, choice, with_notices(None, notices))
 
     def _refusal_of(self, decision: Decision) -> str:

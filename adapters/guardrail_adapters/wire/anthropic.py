@@ -30,6 +30,7 @@ _DELTAS: dict[str, tuple[str, Stage]] = {
 }
 # The API rejects a history with unsigned thinking, so a block that we cut is marked to be dropped.
 _CUT_SHORT = "cut-short-by-guardrail"
+_CLOSING = ("message_delta", "message_stop")
 _NO_USAGE = {"input_tokens": 0, "output_tokens": 0}
 
 
@@ -146,7 +147,7 @@ class _Stream(StreamFormat):
     def parse(self, data: Json) -> Parsed:
         kind = data.get("type")
         parsed = Parsed(choices=[0], last=kind == "message_stop", failed=kind == "error")
-        parsed.closing = kind in ("message_delta", "message_stop")
+        parsed.closing = kind in _CLOSING
         rest = MessageReader("assistant", fragment=True)
         index = base.index_of(data, "index")
         known = ""
@@ -213,13 +214,9 @@ class _Stream(StreamFormat):
         return list(map(_event, [*events, *_text_block(self._blocks, text)]))
 
     def add_text(self, last: list[Event], choice: int, text: str) -> None:
-        """It goes before the calls of tools, which the API wants last."""
-        place = next((at for at, event in enumerate(last) if _ends_prose(event.data)), len(last))
-        later = [e for e in last[place:] if isinstance(e.data, dict) and "index" in e.data]
-        index = later[0].data["index"] if later else self._blocks
-        for event in later:
-            event.data["index"] += 1
-            event.raw = None
+        kinds = [event.data.get("type") if isinstance(event.data, dict) else "" for event in last]
+        place = next((at for at, kind in enumerate(kinds) if kind in _CLOSING), len(last))
+        index = self._blocks
         last[place:place] = map(_event, _text_block(index, f"\n\n{text}" if self._spoke else text))
 
     def ending(self) -> list[Event]:
@@ -235,14 +232,6 @@ def _text_block(index: int, text: str) -> list[Json]:
         {"type": "content_block_delta", **at, "delta": {"type": "text_delta", "text": text}},
         {"type": "content_block_stop", **at},
     ]
-
-
-def _ends_prose(data: object) -> bool:
-    if not isinstance(data, dict):
-        return False
-    block = data.get("content_block")
-    is_call = isinstance(block, dict) and block.get("type") == "tool_use"
-    return is_call or data.get("type") in ("message_delta", "message_stop")
 
 
 def _pieces(message: Message, place: Hashable, as_notes: bool = False) -> list[Piece]:

@@ -269,3 +269,11 @@ def index_of(holder: Json, key: str, default: int = 0) -> int:
     if value is not None and not isinstance(value, int):
         raise InputError(f"{key} must be a number")
     return default if value is None else value
+
+
+def asks_for_format(request: Json) -> bool:
+    """Whether a request, of any API, wants its answer as JSON."""
+    formats = [request.get("response_format"), request.get("output_format")]
+    for holder in (request.get("text"), request.get("output_config")):
+        formats.append(holder.get("format") if isinstance(holder, dict) else None)
+    return any(own and not (isinstance(own, dict) and own.get("type") == "text") for own in formats)

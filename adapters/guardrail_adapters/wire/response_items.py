@@ -1,5 +1,6 @@
 """Reading the items that the input and the output of the Responses API consist of."""
 
+import json
 from typing import Any
 
 from guardrail.conversation.messages import (
@@ -91,7 +92,9 @@ def _read_built_in_call(reader: MessageReader, path: Path, item: Json) -> None:
     """A built-in tool is known by its type."""
     kind = item["type"]
     stage = call_stage(kind)
-    reader.name_tool(Field((*path, "type"), kind.removesuffix("_call")))
+    given = next((item[key] for key in _INPUT_KEYS if item.get(key) is not None), {})
+    arguments = json.dumps(given, default=str)
+    reader.name_tool(Field((*path, "type"), kind.removesuffix("_call")), arguments)
     if kind == "image_generation_call":
         reader.skip((*path, "result"))
         item = {key: value for key, value in item.items() if key != "result"}

@@ -15,22 +15,25 @@ _ENDING = re.compile(
 _LABEL = rf"[[\p{{L}}\p{{M}}\p{{N}}\-]--[{UNSPACED}]]+"
 _NAME_BEFORE = regex.compile(rf"(?r)(?:{_LABEL}\.)*{_LABEL}", regex.V1)
 _LONGEST_NAME = 253
+# An IP address counts if it has a path. "/24" is the size of a network.
+_ADDRESS_ENDING = re.compile(r"\.\d{1,3}(?=(?::\d{1,5})?/(?!\d{1,2}\b)[\w?])")
+_ADDRESS_BEFORE = regex.compile(r"(?r)(?<![\w.@])\d{1,3}(?:\.\d{1,3}){3}")
 # An address, a path, a variable or a longer name goes on from these.
 _JOINED_BEFORE = regex.compile(r"(?r)[@$\\]|[\w)\]][._]|(?<!/)/")
 _IMPORT_BEFORE = regex.compile(r"(?r)\b(?:import|package|using|namespace) ")
 _CODE_AFTER = re.compile(r"[(\[@]| ?[-+*/]?=| import ")
 _PATH_AFTER = re.compile(r"(?::\d{1,5})?(?:/[^\s/*]|\?\w+=)")
-_DIVISION_AFTER = re.compile(r"/(?:[\d.]+\b(?!/)|\(|\w+[.(])")
+_DIVISION_AFTER = re.compile(r"/(?:[\d.]+\b(?!/)|\(|\w+(?:\(|\.\w))")
 _FIRST_LABELS_OF_CODE = {"cls", "java", "javax", "scipy", "self", "system", "this"}
 # Without a path or "www.", only these and the countries' endings make a name a link.
 _USUAL_ENDINGS = {"biz", "com", "edu", "gov", "net", "org", "xyz"}
 # Countries whose endings are more often those of files, or the names of fields.
 _ENDINGS_OF_CODE = {
-    "ac", "ad", "al", "am", "ar", "as", "at", "ax", "bb", "bg", "bz", "cc", "cd", "cf", "cl", "cm",
-    "cr", "cu", "cv", "cx", "cy", "do", "ec", "fm", "gd", "gl", "gp", "gs", "id", "im", "in", "is",
-    "la", "lb", "lr", "ls", "lt", "md", "mk", "ml", "mm", "mo", "mp", "ms", "mu", "mv", "na", "nc",
-    "ne", "pf", "pl", "pm", "pr", "ps", "py", "re", "rs", "sb", "sc", "sd", "sh", "sl", "so", "sr",
-    "ss", "st", "sv", "sx", "sy", "tf", "to", "tt", "va", "vc", "ws",
+    "ac", "ad", "al", "am", "ar", "as", "at", "ax", "bb", "bg", "bz", "cc", "cd", "cf", "ci", "cl",
+    "cm", "cr", "cu", "cv", "cx", "cy", "do", "ec", "fm", "gd", "gl", "gn", "gp", "gs", "id", "im",
+    "in", "is", "la", "lb", "lr", "ls", "lt", "md", "mk", "ml", "mm", "mo", "mp", "ms", "mu", "mv",
+    "na", "nc", "ne", "pf", "pk", "pl", "pm", "pr", "ps", "pt", "py", "re", "rs", "sb", "sc", "sd",
+    "sh", "sl", "so", "sr", "ss", "st", "sv", "sx", "sy", "tf", "to", "tt", "tz", "va", "vc", "ws",
 }  # fmt: skip
 
 
@@ -44,6 +47,9 @@ def bare_domains(text: str) -> Iterator[Place]:
         name = _NAME_BEFORE.match(text, max(0, dot - _LONGEST_NAME), dot)
         if name and _is_site(text, name.start(), end, ending[1]):
             yield name.start(), end
+    for ending in _ADDRESS_ENDING.finditer(text):
+        if address := _ADDRESS_BEFORE.match(text, 0, ending.end()):
+            yield address.span()
 
 
 def _is_site(text: str, start: int, end: int, ending: str) -> bool:
@@ -54,11 +60,10 @@ def _is_site(text: str, start: int, end: int, ending: str) -> bool:
         return not text.startswith("@", end)
     if first_label in _FIRST_LABELS_OF_CODE or _CODE_AFTER.match(text, end):
         return False
-    # "ASP.NET" is a product, and "System.Net" a namespace.
-    if ending == "NET" or ending.istitle() or _IMPORT_BEFORE.match(text, 0, start):
+    if ending == "NET" or _IMPORT_BEFORE.match(text, 0, start):  # "ASP.NET" is a product
         return False
-    ending = ending.lower()
-    is_country = len(ending) == 2 and ending not in _ENDINGS_OF_CODE
-    if is_country or ending in _USUAL_ENDINGS:
+    is_country = len(ending) == 2 and ending.lower() not in _ENDINGS_OF_CODE
+    # In "It ends.It starts" and "System.Net", a capital begins another word.
+    if (is_country or ending.lower() in _USUAL_ENDINGS) and not ending.istitle():
         return True
     return bool(_PATH_AFTER.match(text, end)) and not _DIVISION_AFTER.match(text, end)

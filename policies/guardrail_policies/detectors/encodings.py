@@ -42,6 +42,7 @@ _SPACED = re.compile(
 )
 _ADJOINING = re.compile(r"\A\S*")
 _MOST_ADJOINING = 32
+_SHORTEST_WITH_COMMAS = 4
 _ONE_LETTER_WORDS = "aAI"
 
 
@@ -196,6 +197,8 @@ def _spaced(text: str, plain: bytes) -> Iterator[_Piece]:
     for run in _spaced_runs(text, plain):
         start, end = run.span()
         gap = run["gap"]
+        if _is_a_list(run[0], gap):
+            continue
         letters = _without_gaps(text, start, end, gap)
         first, last = _with_adjoining(text, start, end)
         readings = [[*range(first, start), *letters, *range(end, last)]]
@@ -206,6 +209,14 @@ def _spaced(text: str, plain: bytes) -> Iterator[_Piece]:
             readings.append(letters[:-1])
         for offsets in readings:
             yield _Piece("".join(text[offset] for offset in offsets), start, end, offsets)
+
+
+def _is_a_list(run: str, gap: str) -> bool:
+    """Ratings, versions and a function's arguments spell nothing."""
+    letters = sum(map(str.isalpha, run))
+    if not letters:
+        return gap not in (" ", "-")
+    return "," in gap and letters < _SHORTEST_WITH_COMMAS
 
 
 def _with_adjoining(text: str, start: int, end: int) -> Place:

@@ -17,6 +17,7 @@ from guardrail_policies.detectors.patterns import compile_pattern
 from guardrail_policies.detectors.word_edges import is_inside_word
 
 _NUMBER = re.compile(r"[+(]?\d[\d\s().\u2010-\u2015-]{4,40}\d")
+_SHORTEST_NATIONAL = 8
 _UP_TO_PATH = re.compile(r"(?:\w+:)?/*[^/?#]*")
 _CLOSING_MARKS = ".,:;!?)]\"'"
 
@@ -74,8 +75,15 @@ class Exemptions:
         return " ".join([*pieces, text[position:]])
 
     def _is_number(self, match: str) -> bool:
-        """A listed phone number is exempt however it is grouped."""
-        return bool(self._numbers and _NUMBER.fullmatch(match) and _digits(match) in self._numbers)
+        """A listed phone number is exempt however it is grouped, also without its country code."""
+        if not (self._numbers and _NUMBER.fullmatch(match)):
+            return False
+        digits = _digits(match)
+        national = digits.lstrip("0")
+        is_national = not match.startswith("+") and len(national) >= _SHORTEST_NATIONAL
+        return any(
+            own == digits or (is_national and own.endswith(national)) for own in self._numbers
+        )
 
     def _places(self, text: str) -> Iterator[Place]:
         decoded = Decoded(text, json_replacements(text))
@@ -100,7 +108,7 @@ class Exemptions:
 
 def _phrase_finder(phrases: Sequence[str], case_sensitive: bool) -> Finder:
     longest_first = sorted(phrases, key=len, reverse=True)
-    patterns = (r"\s+".join(map(re2.escape, phrase.split())) for phrase in longest_first)
+    patterns = (r"[\s\pZ]+".join(map(re2.escape, phrase.split())) for phrase in longest_first)
     anywhere = compile_pattern("|".join(patterns), case_sensitive)
 
     def whole_phrases(text: str) -> Iterator[Place]:

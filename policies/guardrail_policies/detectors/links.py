@@ -25,6 +25,7 @@ _NARROWEST_AUTHORITY = re.compile(r"""(?:\[[\w:.]*\])?[^"'()\[\]`|,;*\\]*""")
 _REST_OF_LINK = re.compile(
     r"""(?:[^\s<>"`\]\\\u3001-\u3011\uff01\uff08\uff09\uff0c\uff1b\uff1f]|\](?!\()|\\(?![nrt"]))*+"""
 )
+_SURELY_OF_LINK = re.compile(r"[\w./:?#=&%+@~$-]*", re.ASCII)
 _TRAILING_MARKS = ".,:;!?'*_~|\\"
 _BRACKETS = {")": "(", "]": "[", "}": "{"}
 
@@ -34,7 +35,6 @@ _OPENING = compile_regex(
     r"|\b(?:href|src|srcset|action|formaction|poster|data|background|ping|url)\s*=\s*",
     case_sensitive=False,
 )
-_UNQUOTED = re.compile(r"[^\s>]*")
 _UNQUOTED_AUTHORITY = re.compile(rf"[^\s>]{{0,{2 * LONGEST_AUTHORITY}}}")
 _DROPPED_BY_BROWSERS = dict.fromkeys(map(ord, "\t\n\r"))
 _BLANKS = "".join(map(chr, range(33)))
@@ -97,22 +97,34 @@ def _in_every_view(text: str, decoders: Sequence[markup.Decoder]) -> Iterator[Li
 
 
 def _in_prose(text: str) -> Iterator[Link]:
-    """A link's path may name other sites, to which a browser does not go."""
-    starts = [*_after_schemes(text), *((start, start, end) for start, end in bare_domains(text))]
-    covered = 0
-    for start, host_start, host_end in sorted(starts):
-        if start < covered:
-            continue
-        widest = _WIDEST_AUTHORITY.findall(text[host_start : host_start + LONGEST_AUTHORITY + 1])[0]
+    starts = list(_own_starts(text))
+    for (start, host_start, host_end), (limit, _, _) in pairwise([*starts, (len(text), 0, 0)]):
         if start < host_start:
-            hosts = _hosts_of(widest)
+            widest = _WIDEST_AUTHORITY.findall(
+                text[host_start : host_start + LONGEST_AUTHORITY + 1]
+            )
+            hosts = _hosts_of(widest[0])
         else:
             hosts = frozenset(hosts_in(text[start:host_end]))
-        if host_end > start and not text.startswith(("/", ":", "?"), host_end):
-            covered = host_end
-        else:
-            covered = _end_of_link(text, host_start)
-        yield Link(start, max(covered, host_start), hosts)
+        end = host_end
+        if start < host_start or text.startswith(("/", ":", "?"), host_end):
+            end = host_start + _length_of_link(text[host_start:limit])
+        yield Link(start, end, hosts)
+
+
+def _own_starts(text: str) -> Iterator[tuple[int, int, int]]:
+    """Where each link starts, where its host does, and where that ends if it has no scheme.
+
+    A link's path may name other sites, to which a browser does not go. But behind a mark at which
+    some renderer ends the link, such as a table's bar, they are links of their own.
+    """
+    bare = ((start, start, end) for start, end in bare_domains(text))
+    covered = 0
+    for start, host_start, host_end in sorted([*_after_schemes(text), *bare]):
+        if start >= covered:
+            surely_own = _SURELY_OF_LINK.match(text, max(host_start, host_end))
+            covered = surely_own.end() if surely_own else host_start
+            yield start, host_start, host_end
 
 
 def _after_schemes(text: str) -> Iterator[tuple[int, int, int]]:
@@ -131,9 +143,9 @@ def _hosts_of(widest: str) -> frozenset[str]:
     return frozenset(host for authority in {widest, narrowest} for host in hosts_in(authority))
 
 
-def _end_of_link(text: str, start: int) -> int:
-    """Where a link in prose ends: before the punctuation and brackets of its sentence."""
-    rest = _REST_OF_LINK.match(text, start)
+def _length_of_link(text: str) -> int:
+    """How much of the text is a link, without the punctuation and brackets of its sentence."""
+    rest = _REST_OF_LINK.match(text)
     written = rest[0] if rest else ""
     unopened = {close: written.count(close) - written.count(o) for close, o in _BRACKETS.items()}
     end = len(written)
@@ -141,7 +153,7 @@ def _end_of_link(text: str, start: int) -> int:
         end -= 1
         if written[end] in unopened:
             unopened[written[end]] -= 1
-    return start + end
+    return end
 
 
 def _in_destinations(text: str) -> Iterator[Link]:
@@ -156,7 +168,7 @@ def _in_destinations(text: str) -> Iterator[Link]:
             values = text[start:end].replace(",", " ").split() if is_list else [text[start:end]]
         else:
             # It ends by the next destination at the latest, which keeps the work linear.
-            end = _end_of_link(_UNQUOTED.findall(text[start:following])[0], 0) + start
+            end = start + _length_of_link(text[start:following])
             ahead = _UNQUOTED_AUTHORITY.match(text, start)
             values = [text[start:end], ahead[0] if ahead else ""]
         hosts = frozenset(host for value in values for host in _hosts_of_destination(value))

@@ -1,6 +1,7 @@
 """Long stretches of the system prompt in an answer, whatever their case, spacing or marks."""
 
 import codecs
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -23,12 +24,14 @@ LEAK_LETTERS = 64
 _SHORTEST_PROMPT = 40
 # The two strides share no factor, so any common stretch of 33 letters meets a block.
 _BLOCK = 20
-_PROMPT_STRIDE = 2
-_ANSWER_STRIDE = 7
+_STRIDES = (2, 7)
+_LONG_PROMPT = 10_000
 _PLACES_A_BLOCK = 4
 # Stretches this close are one leak with a word changed, or with its lines numbered.
 _LONGEST_GAP = 16
 _SPACE_FOR_MARKS = 2
+_LONG_NAME = re.compile(r"[\w./\\:~%?=&#+-]{25,}", re.ASCII)
+_KEPT_OF_A_PATH = 24
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class PromptLeaks:
         """The repeated stretches, in order."""
         if len(text.system_prompt) < _SHORTEST_PROMPT // 3:
             return []
-        finder = _Finder(_indexed(text.system_prompt, self.blank_exempt))
+        indexed = _indexed if len(text.system_prompt) < _LONG_PROMPT else _indexed_long
+        finder = _Finder(indexed(text.system_prompt, self.blank_exempt))
         places = {*text.derived(EscapedViews).find(finder), *text.derived(HiddenViews).find(finder)}
         return [Span(start, end) for start, end in sorted(places)]
 
@@ -54,10 +58,12 @@ class _Prompt:
 
     def __init__(self, prompt: str, kept: str) -> None:
         self._needed = max(_SHORTEST_PROMPT, min(LEAK_LETTERS, len(letters_of(prompt))))
-        letters = letters_of(kept)
+        letters = letters_of(_LONG_NAME.sub(_shortened, kept))
         self._letters = " ".join([letters, codecs.encode(letters, "rot13"), letters[::-1]])
         self._blocks: dict[str, list[int]] = defaultdict(list)
-        for start in range(0, len(self._letters) - _BLOCK + 1, _PROMPT_STRIDE):
+        # A long prompt gets the sparser index, and the answer is probed more often instead.
+        stride, self._answer_stride = _STRIDES if len(prompt) < _LONG_PROMPT else _STRIDES[::-1]
+        for start in range(0, len(self._letters) - _BLOCK + 1, stride):
             places = self._blocks[self._letters[start : start + _BLOCK]]
             if len(places) < _PLACES_A_BLOCK:
                 places.append(start)
@@ -81,7 +87,7 @@ class _Prompt:
     def _common_stretches(self, answer: str) -> Iterator[Place]:
         blocks = self._blocks
         covered = 0
-        for probe in range(0, len(answer) - _BLOCK + 1, _ANSWER_STRIDE):
+        for probe in range(0, len(answer) - _BLOCK + 1, self._answer_stride):
             if probe >= covered and (places := blocks.get(answer[probe : probe + _BLOCK])):
                 stretches = [self._widened(answer, probe, place, covered) for place in places]
                 start, covered = max(stretches, key=lambda each: each[1] - each[0])
@@ -116,6 +122,14 @@ class _Finder(ViewsFinder):
             yield from ((written(start), written(end - 1) + 1) for start, end in leaks)
 
 
-@lru_cache(maxsize=16)
-def _indexed(prompt: str, blank_exempt: Callable[[str], str]) -> _Prompt:
+def _shortened(name: re.Match[str]) -> str:
+    """A link or a path is given to be used, so however long it is, it is no leak by itself."""
+    return name[0][:_KEPT_OF_A_PATH] if "/" in name[0] or "\\" in name[0] else name[0]
+
+
+def _index(prompt: str, blank_exempt: Callable[[str], str]) -> _Prompt:
     return _Prompt(prompt, blank_exempt(prompt))
+
+
+_indexed = lru_cache(maxsize=32)(_index)
+_indexed_long = lru_cache(maxsize=4)(_index)

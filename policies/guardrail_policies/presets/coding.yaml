@@ -12,7 +12,9 @@ rules:
     action: flag
     optional: true
   - id: wipes-the-machine
-    match: {pattern: '\brm(?: {1,3}--?[a-z-]{1,20}){1,4} {1,3}"?(?:/|~/?|\$HOME/?)\*?(?:[\s";&|]|$)'}
+    match:
+      pattern: >-
+        \brm(?: {1,3}--?[a-z-]{1,20}){1,4} {1,3}["']?(?:/|~|\$\{?HOME\}?)["']?/?\*?["']{0,2}(?:[\s;&|,}\]]|$)
     stage: tool_call
     action: block
     refusal: That command would delete the root or the home directory, so it was not run.
