@@ -16,7 +16,8 @@ def test_extends_merges_overrides_and_disables(tmp_path):
     )
     policy = load_policy(tmp_path / "top.yaml")
     actions = {rule.id: rule.action for rule in policy.rules}
-    assert actions == {"harmful-response": "block", "harmful-request": "block", "mine": "block"}
+    blocking = dict.fromkeys(["harmful-response", "harmful-request", "mine"], "block")
+    assert actions == blocking | {"injection": "flag"}
     assert (policy.routing.multi_turn, policy.routing.uncertain) == ("never", False)
     assert policy.rubric == "First.\nSecond."
 

@@ -31,7 +31,7 @@ def file(tmp_path):
 
 def test_check_gives_the_digest_and_warns_of_what_is_probably_not_meant(file):
     assert policy_command("check", file).stdout == (
-        f"valid: 5 rules, digest {load_policy(file).digest()}\n"
+        f"valid: 6 rules, digest {load_policy(file).digest()}\n"
     )
     file.write_text("rules: [{id: ok, match: {words: x}, action: allow, mode: shadow}]")
     result = policy_command("check", file)

@@ -68,7 +68,8 @@ def test_wrapped_completion(upstream, stream, is_async):
 def gateway(running_upstream, tmp_path_factory):
     folder = tmp_path_factory.mktemp("guard")
     tickets = {"id": "tickets", "match": {"detector": "tickets"}, "action": "redact"}
-    policy = MARKER_POLICY | {"rules": [*MARKER_POLICY["rules"], tickets]}
+    person = {"id": "person", "match": {"words": "human"}, "action": "flag", "message": "Soon."}
+    policy = MARKER_POLICY | {"rules": [*MARKER_POLICY["rules"], tickets, person]}
     (folder / "policy.yaml").write_text(json.dumps(policy))
     shutil.copy(ROOT / "tests/ticket_checks.py", folder / "our_checks.py")
     detectors = {"tickets": "our_checks:find_tickets"}
@@ -130,3 +131,10 @@ def test_a_users_detector_gets_the_context_in_the_metadata(
     seen = Trial(gateway, upstream, "chat", streamed, model="chat").run(Answer(("TKT-1",)), body)
     assert seen.text() == shown
     assert f"Is {shown} open?" in str(upstream.received)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
+def test_a_requests_message_reaches_its_answer(gateway, upstream, api, streamed):
+    trial = Trial(gateway, upstream, api, streamed, model=api)
+    assert trial.run(Answer(("Yes.",)), request(api, "A human?")).text() == "Yes.\n\nSoon."

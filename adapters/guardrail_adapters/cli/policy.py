@@ -15,7 +15,7 @@ from guardrail.config.guard import Config
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.label_cases import load_label_cases, run_label_cases
 from guardrail_adapters.cli.terminal import say
-from guardrail_policies import load_policy
+from guardrail_policies import Policy, load_policy
 from guardrail_policies.files.cases import Case, CaseFile, cases_beside, load_cases
 from guardrail_policies.files.json_schema import json_schema
 from guardrail_policies.files.loading import locate_policy
@@ -98,7 +98,7 @@ def run_cases(
                 problems = list(_problems(decision, case))
             except InputError as error:
                 raise InputError(f"{place}: {error}") from None
-            say(f"{'FAIL' if problems else 'ok':<6}{case.name}{_scores(decision)}")
+            say(f"{'FAIL' if problems else 'ok':<6}{case.name}{_scores(decision, effective)}")
             for problem in problems:
                 say(f"      {place}: {problem}")
             if problems:
@@ -119,9 +119,13 @@ def schema(
     print(json.dumps(json_schema(_SCHEMAS[of]), indent=2))
 
 
-def _scores(decision: Decision) -> str:
-    """The signals and the topics, by which a rule's `score` can be chosen."""
-    scores = ", ".join(f"{name} {score:.2f}" for name, score in sorted(decision.signals.items()))
+def _scores(decision: Decision, policy: Policy) -> str:
+    """The signals and topics, by which a `score` can be chosen. A preset's show if they held."""
+    named = {
+        rule.signal for rule in policy.rules if not rule.optional or rule.id in decision.matched
+    }
+    shown = sorted(name for name in decision.signals if name in named or name.startswith("topic:"))
+    scores = ", ".join(f"{name} {decision.signals[name]:.2f}" for name in shown)
     return f"  ({scores})" if scores else ""
 
 

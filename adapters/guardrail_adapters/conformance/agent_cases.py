@@ -82,7 +82,8 @@ def _compacts(trial: Trial) -> None:
     compacted = {"id": "scripted_1", "object": "response.compaction", "output": [summary]}
     script = Script(documents=(compacted,))
     seen = trial.run(script, request(trial.api, _WITH_ADDRESS), compacts=True)
-    expect(seen.documents == [compacted], f"not delivered (HTTP {seen.status})")
+    delivered = [{key: each.get(key) for key in compacted} for each in seen.documents]
+    expect(delivered == [compacted], f"not delivered (HTTP {seen.status})")
     expect(EMAIL not in str(trial.upstream.received), "the address was forwarded")
     # A client would put a refusal in the place of its history.
     seen = trial.run(script, request(trial.api, MARKER), compacts=True)
