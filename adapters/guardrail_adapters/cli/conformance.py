@@ -26,13 +26,13 @@ from guardrail_adapters.conformance.cases import (
     matrix,
 )
 from guardrail_adapters.conformance.clients import Client, PlainClient, SdkClient
-from guardrail_adapters.conformance.scripts import PATHS, Answer, Json
+from guardrail_adapters.conformance.scripts import PATHS, Answer, Api, Json
 from guardrail_adapters.conformance.upstream import ScriptedUpstream
 from guardrail_adapters.proxy.child import child_proxy
 from guardrail_policies import load_policy
 from guardrail_policies.files.documents import validate_values
 
-Results = dict[tuple[str, str, bool], str | None]
+Results = dict[tuple[str, Api, bool], str | None]
 """For each case, API and mode, what went wrong, if anything."""
 
 
@@ -131,7 +131,7 @@ def _run(caller: Client, upstream: ScriptedUpstream, model: str, cases: list[Cas
     return results
 
 
-def _cell(results: Results, key: tuple[str, str, bool]) -> str:
+def _cell(results: Results, key: tuple[str, Api, bool]) -> str:
     if key not in results:
         return "-"
     return "FAIL" if results[key] else "ok"

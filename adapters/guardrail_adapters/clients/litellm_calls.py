@@ -39,12 +39,9 @@ def sent_part(arguments: Mapping[str, Any]) -> Json:
 
 def dump(response: Any) -> Json:
     """A LiteLLM response or chunk as plain data, which may be edited."""
-    plain: Json
     if isinstance(response, dict):
-        plain = thawed(response)
-    else:
-        plain = json.loads(response.model_dump_json(exclude_none=True, warnings=False))
-    return plain
+        return dict(thawed(response))
+    return dict(json.loads(response.model_dump_json(exclude_none=True, warnings=False)))
 
 
 def rebuilt(original: Any, body: Json) -> Any:

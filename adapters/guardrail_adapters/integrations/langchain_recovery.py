@@ -34,7 +34,7 @@ def with_tool_errors(call: Call, result: Sequence[BaseMessage]) -> Steps[list[Ba
     kept = []
     errors: list[BaseMessage] = []
     for own in message.tool_calls:
-        alone = dump(AIMessage("", tool_calls=[own])) | {"content": None}
+        alone: Json = dump(AIMessage("", tool_calls=[own])) | {"content": None}
         checked = yield from call.check_response({"choices": [{"message": alone}]})
         if checked.refusal is None:
             kept.append({**own, "args": alone["tool_calls"][0]["arguments"]})

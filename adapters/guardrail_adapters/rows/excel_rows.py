@@ -55,7 +55,7 @@ def _naming_damage() -> Iterator[None]:
 
 def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:
     sheet.reset_dimensions()  # some programs store a size that leaves rows out
-    return iter(sheet.iter_rows())
+    yield from sheet.iter_rows()
 
 
 def _choose_sheet(

@@ -92,7 +92,7 @@ def _read_built_in_call(reader: MessageReader, path: Path, item: Json) -> None:
     """A built-in tool is known by its type."""
     kind = item["type"]
     stage = call_stage(kind)
-    given = next((item[key] for key in _INPUT_KEYS if item.get(key) is not None), {})
+    given: object = next((item[key] for key in _INPUT_KEYS if item.get(key) is not None), {})
     arguments = json.dumps(given, default=str)
     reader.name_tool(Field((*path, "type"), kind.removesuffix("_call")), arguments)
     if kind == "image_generation_call":

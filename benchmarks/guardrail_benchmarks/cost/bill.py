@@ -118,7 +118,7 @@ def _stream_milliseconds(rows: Sequence[Record], records: Sequence[Record]) -> F
         if row["row"] in streamed or (row["stage"] == "request" and row["call"] in calls)
     )
     # Checks overlap, so only the sums of their times can be compared.
-    added = max(0.0, sum(record["wall_ms"] for record in streamed.values()) - whole)
+    added: float = max(0.0, sum(record["wall_ms"] for record in streamed.values()) - whole)
     own = np.array([row["row"] in streamed for row in rows], float)
     return own * (added / max(1, len(streamed)))
 

@@ -91,7 +91,7 @@ async def find_capacity(url: str, bodies: Sequence[bytes], seconds: float) -> fl
         await load.closed_loop(client.check, bodies[:_WARM_UPS], 1)
         timed = until(time.perf_counter() + seconds)
         samples = await load.closed_loop(client.check, timed, CONNECTIONS)
-    count = sum(sample["ending"] == "served" for sample in samples)
+    count: int = sum(sample["ending"] == "served" for sample in samples)
     if not count:
         raise GuardrailError(
             f"--part overload: the proxy served none of {len(samples):,} checks, so it has no "
