@@ -120,7 +120,7 @@ def _stream_milliseconds(rows: Sequence[Record], records: Sequence[Record]) -> F
     # Checks overlap, so only the sums of their times can be compared.
     added: float = max(0.0, sum(record["wall_ms"] for record in streamed.values()) - whole)
     own = np.array([row["row"] in streamed for row in rows], float)
-    return own * (added / max(1, len(streamed)))
+    return np.asarray(own * (added / max(1, len(streamed))), float)
 
 
 def _judge_lines(rows: Sequence[Record], panel_usd: Floats, rate: float | None) -> list[_Line]:
