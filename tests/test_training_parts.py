@@ -155,9 +155,11 @@ def test_a_pruned_vocabulary_splits_the_kept_text_as_before(model, pruned):
 
 
 @given(st.text())
-def test_a_pruned_vocabulary_loses_no_text(pruned, text):
+def test_a_pruned_vocabulary_loses_no_text(model, pruned, text):
     tokenizer, _ = pruned
-    assert tokenizer.decode(tokenizer.encode(text)) == text
+    # The base itself lacks a few bytes, such as the first of Unicode's unassigned planes.
+    as_before = model.tokenizer.decode(model.tokenizer.encode(text))
+    assert tokenizer.decode(tokenizer.encode(text)) == as_before
 
 
 def test_a_threshold_is_set_by_the_worst_source():
