@@ -5,7 +5,7 @@ base: ibm-granite/granite-embedding-97m-multilingual-r2
 vocabulary: 100000
 frozen_layers: 3
 deep_share: 0.75
-quick: {first_share: 0.5, speed_up: 2.2}
+quick: {first_share: 0.5, speed_up: 2.2, margins: {response: 0.85, request: 2.5}}
 epochs: 1
 learning_rate: 1.1e-4
 layer_decay: 0.95
@@ -14,10 +14,12 @@ step_tokens: 3072
 validation_share: 0.08
 held_out_rows: 70
 quick_share: 0.25
-request_weight: 0.4
+request_weight: 0.3
 length_discount: 0.2
-false_alarm_rate: 0.003
-escalation_rate: 0.07
+# The worst source must meet these, and that is one in other languages. Held-out English answers
+# are then blocked at about 0.3%.
+false_alarm_rate: 0.02
+escalation_rate: 0.12
 languages: [en, ar, bn, de, es, fr, hi, it, ja, ko, nl, pl, pt, ru, th, vi, zh]
 
 sources:

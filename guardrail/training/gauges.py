@@ -48,7 +48,8 @@ def fit_release(
     limits = [] if base is None or base.release_below is None else [base.release_below]
     if len(caught) < _FEWEST_TO_FIT_A_RELEASE and not limits:
         return whole
-    limits.append((_logit(gauge.thresholds.uncertain) - gauge.bias) / gauge.scale)
+    margin = next((own for name, own in recipe.quick.margins.items() if name == question), 0)
+    limits.append((_logit(gauge.thresholds.uncertain) - gauge.bias) / gauge.scale - margin)
     logits = sorted(whole.quick_logit(seen, question, _logit(blocking)) for seen in caught)
     if logits:
         limits.append(logits[int(recipe.quick.loss * len(logits))])

@@ -61,6 +61,9 @@ class QuickRecipe(_Settings):
     loss: float = Field(
         default=0.01, ge=0, lt=1, description="Share of the deep tier's blocks that it may release."
     )
+    margins: dict[Literal["request", "response"], float] = Field(
+        default={}, description="Logits below the doubtful band that still go to the deep tier."
+    )
 
 
 class Recipe(_Settings):
