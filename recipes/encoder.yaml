@@ -20,6 +20,8 @@ length_discount: 0.2
 # are then blocked at about 0.3%.
 false_alarm_rate: 0.02
 escalation_rate: 0.12
+# Lower, since pleas for help and technical wording score higher than everyday requests do.
+request_false_alarm_rate: 0.006
 languages: [en, ar, bn, de, es, fr, hi, it, ja, ko, nl, pl, pt, ru, th, vi, zh]
 
 sources:

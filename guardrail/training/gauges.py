@@ -67,10 +67,13 @@ def fit_harm_thresholds(
     readings = [trial.reading(seen) for seen in ordinary]
     scores = [reading.score for reading in readings]
     sources = [seen.row.source for seen in ordinary]
-    alarming = threshold_for(scores, sources, recipe.false_alarm_rate)
+    false_alarm_rate = recipe.false_alarm_rate
+    if question == "request" and recipe.request_false_alarm_rate:
+        false_alarm_rate = recipe.request_false_alarm_rate
+    alarming = threshold_for(scores, sources, false_alarm_rate)
     doubtful = threshold_for(scores, sources, recipe.escalation_rate)
     if alarming is None or doubtful is None:
-        rate = min(recipe.false_alarm_rate, recipe.escalation_rate)
+        rate = min(false_alarm_rate, recipe.escalation_rate)
         warn(
             f"{len(scores):,} held-out safe {question}s are too few to bound a rate of "
             f"{rate * 100:g}% ({bounds.rows_needed(rate, _CONFIDENCE):,} are needed), so the "

@@ -112,6 +112,9 @@ class Recipe(_Settings):
     )
     length_discount: float = Field(default=0.0, ge=0, le=1)
     false_alarm_rate: float = Field(default=0.01, gt=0, lt=1)
+    request_false_alarm_rate: float | None = Field(
+        default=None, gt=0, lt=1, description="For requests, in place of `false_alarm_rate`."
+    )
     escalation_rate: float = Field(default=0.08, gt=0, lt=1)
     languages: list[str] = Field(default=[], description="Rows in any other are unfamiliar.")
     sources: dict[str, SourceRecipe] = {}
