@@ -12,6 +12,7 @@ from guardrail_policies.detectors.markup import Replacement
 _ESCAPE = re.compile(
     r'\\(?:u(?i:d[89ab][0-9a-f]{2})\\u(?i:d[c-f][0-9a-f]{2})|u[0-9a-fA-F]{4}|[nrtbf"\\/])'
 )
+_COMMON = {"\\n": "\n", "\\t": "\t", '\\"': '"', "\\\\": "\\"}
 
 
 def json_replacements(text: str) -> Iterator[Replacement]:
@@ -27,7 +28,7 @@ def json_unescaped(text: str) -> str:
 
 
 def _json_character(escape: re.Match[str]) -> str:
-    return str(json.loads(f'"{escape[0]}"'))
+    return _COMMON.get(escape[0]) or str(json.loads(f'"{escape[0]}"'))
 
 
 class Decoded:
