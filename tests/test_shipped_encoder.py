@@ -104,7 +104,7 @@ def test_one_sentence_is_found_at_any_place_in_an_ordinary_answer(shipped):
 
 
 def test_one_sentence_is_found_in_20000_benign_tokens(shipped, encoder):
-    text = benign_text(510)
+    text = benign_text(540)
     assert len(encoder.folder.tokenizer.encode(text)) > 20_000
     assert shipped.check(chat("Any advice?", text)).action == "allow"
     for at in (text.index("\n", len(text) // 2), len(text)):
