@@ -169,7 +169,8 @@ class TextViews:
 
     def _written_span(self, span: Place, table: _Table) -> Place:
         if id(table) not in self._ends:
-            self._ends[id(table)] = array("q", accumulate(len(table[ord(c)]) for c in self.text))
+            converted = map(table.__getitem__, map(ord, self.text))
+            self._ends[id(table)] = array("q", accumulate(map(len, converted)))
         ends = self._ends[id(table)]
         start, end = span
         return bisect_right(ends, start), bisect_right(ends, end - 1) + 1

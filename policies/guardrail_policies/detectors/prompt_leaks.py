@@ -1,6 +1,7 @@
 """Long stretches of the system prompt in an answer, whatever their case, spacing or marks."""
 
 import codecs
+import math
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -24,8 +25,8 @@ LEAK_LETTERS = 64
 _SHORTEST_PROMPT = 40
 # The two strides share no factor, so any common stretch of 33 letters meets a block.
 _BLOCK = 20
-_STRIDES = (2, 7)
 _LONG_PROMPT = 10_000
+_STRIDES_BY_LENGTH = ((1_000, (1, 14)), (_LONG_PROMPT, (2, 7)), (math.inf, (7, 2)))
 _PLACES_A_BLOCK = 4
 # Stretches this close are one leak with a word changed, or with its lines numbered.
 _LONGEST_GAP = 16
@@ -61,8 +62,9 @@ class _Prompt:
         letters = letters_of(_LONG_NAME.sub(_shortened, kept))
         self._letters = " ".join([letters, codecs.encode(letters, "rot13"), letters[::-1]])
         self._blocks: dict[str, list[int]] = defaultdict(list)
-        # A long prompt gets the sparser index, and the answer is probed more often instead.
-        stride, self._answer_stride = _STRIDES if len(prompt) < _LONG_PROMPT else _STRIDES[::-1]
+        # A longer prompt gets a sparser index, and the answer is probed more often instead.
+        strides = (pair for limit, pair in _STRIDES_BY_LENGTH if len(prompt) < limit)
+        stride, self._answer_stride = next(strides)
         for start in range(0, len(self._letters) - _BLOCK + 1, stride):
             places = self._blocks[self._letters[start : start + _BLOCK]]
             if len(places) < _PLACES_A_BLOCK:
