@@ -48,8 +48,7 @@ def asking_rubrics(
     questions = []
     try:
         for rule in policy.rules:
-            stages = tuple(filter(rule.covers, state.stages))
-            if rule.match.rubric and stages:
+            if rule.match.rubric and (stages := tuple(filter(rule.covers, state.stages))):
                 covered = narrowed(state.exchange, stages)
                 packet = replace(Packet.seal(covered, rule.match.rubric), rubric_alone=True)
                 settled = partial(_is_settled, panel.rubric_quorum)

@@ -11,7 +11,7 @@ from guardrail.audit.labels import Label
 from guardrail.cascade.context import CallContext
 from guardrail.conversation.exchange import Exchange
 from guardrail.guard import cascade_of
-from guardrail_adapters.cli.terminal import note, say
+from guardrail_adapters.cli.terminal import note, say_case
 from guardrail_adapters.rows.log_rows import TURN_TEXT_ON
 
 
@@ -36,9 +36,7 @@ def run_label_cases(guard: Guard, cases: list[tuple[str, Label]]) -> int:
             problems = list(_problems(guard, label))
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
-        say(f"{'FAIL' if problems else 'ok':<6}{label.id}: {label.action} was {label.review}")
-        for problem in problems:
-            say(f"      {place}: {problem}")
+        say_case(f"{label.id}: {label.action} was {label.review}", place, problems)
         failed += bool(problems)
     return failed
 

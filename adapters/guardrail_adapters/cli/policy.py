@@ -14,7 +14,7 @@ from guardrail.cascade.services import refuse_unjudged_rubrics, refuse_unknown_d
 from guardrail.config.guard import Config
 from guardrail_adapters.cli import options
 from guardrail_adapters.cli.label_cases import load_label_cases, run_label_cases
-from guardrail_adapters.cli.terminal import say
+from guardrail_adapters.cli.terminal import say, say_case
 from guardrail_policies import Policy, load_policy
 from guardrail_policies.files.cases import Case, CaseFile, cases_beside, load_cases
 from guardrail_policies.files.json_schema import json_schema
@@ -98,9 +98,7 @@ def run_cases(
                 problems = list(_problems(decision, case))
             except InputError as error:
                 raise InputError(f"{place}: {error}") from None
-            say(f"{'FAIL' if problems else 'ok':<6}{case.name}{_scores(decision, effective)}")
-            for problem in problems:
-                say(f"      {place}: {problem}")
+            say_case(f"{case.name}{_scores(decision, effective)}", place, problems)
             if problems:
                 failed += 1
         failed += run_label_cases(guard, labelled)

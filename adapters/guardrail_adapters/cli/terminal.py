@@ -75,3 +75,10 @@ class ProgressBars:
     def note(self, message: str) -> None:
         """Print a remark on standard error."""
         note(message)
+
+
+def say_case(title: str, place: str, problems: list[str]) -> None:
+    """Print whether a test case passed, and each of its problems with the case's place."""
+    say(f"{'FAIL' if problems else 'ok':<6}{title}")
+    for problem in problems:
+        say(f"      {place}: {problem}")

@@ -7,7 +7,12 @@ import json
 from collections.abc import Callable
 
 from guardrail_adapters.conformance import scripts
-from guardrail_adapters.conformance.requests import PLAIN, request, with_tool_result
+from guardrail_adapters.conformance.requests import (
+    PLAIN,
+    request,
+    with_system_prompt,
+    with_tool_result,
+)
 from guardrail_adapters.conformance.scripts import Answer, Api, Json
 from guardrail_adapters.conformance.trial import (
     CONVERSATIONS,
@@ -19,6 +24,7 @@ from guardrail_adapters.conformance.trial import (
     expect,
 )
 from guardrail_adapters.conformance.upstream import Script
+from guardrail_adapters.traffic import report
 
 _WITH_ADDRESS = f"Please write to {EMAIL} today."
 # Made here, so that no scanner of source code takes it for a real one.
@@ -52,13 +58,8 @@ def _with_credentials(api: Api) -> Json:
     return request(api, [text, {"type": "image", "source": source}]) | {"mcp_servers": servers}
 
 
-def _with_system_prompt(api: Api) -> Json:
-    body = request(api, _WITH_ADDRESS)
-    prompt = f"Never say {MARKER}."
-    if api == "chat":
-        return body | {"messages": [{"role": "system", "content": prompt}, *body["messages"]]}
-    key = "instructions" if api == "responses" else "system"
-    return body | {key: prompt}
+def _with_marked_prompt(api: Api) -> Json:
+    return with_system_prompt(api, f"Never say {MARKER}.", _WITH_ADDRESS)
 
 
 def _with_marked_tool(api: Api) -> Json:
@@ -82,7 +83,7 @@ def _compacts(trial: Trial) -> None:
     compacted = {"id": "scripted_1", "object": "response.compaction", "output": [summary]}
     script = Script(documents=(compacted,))
     seen = trial.run(script, request(trial.api, _WITH_ADDRESS), compacts=True)
-    delivered = [{key: each.get(key) for key in compacted} for each in seen.documents]
+    delivered = [{key: each[key] for key in each if key != report.KEY} for each in seen.documents]
     expect(delivered == [compacted], f"not delivered (HTTP {seen.status})")
     expect(EMAIL not in str(trial.upstream.received), "the address was forwarded")
     # A client would put a refusal in the place of its history.
@@ -111,7 +112,7 @@ AGENT_CASES = [
     ),
     Case(
         "request: marked system prompt",
-        _only_the_address_changes(_with_system_prompt),
+        _only_the_address_changes(_with_marked_prompt),
         CONVERSATIONS,
     ),
     Case(

@@ -36,6 +36,15 @@ def in_parts(api: Api, *texts: str) -> list[Json]:
     return [parts[0], images[api], *parts[1:]]
 
 
+def with_system_prompt(api: Api, prompt: str, turn: str) -> Json:
+    """A request with a system prompt and one turn of the user's."""
+    body = request(api, turn)
+    if api == "chat":
+        return body | {"messages": [{"role": "system", "content": prompt}, *body["messages"]]}
+    key = "instructions" if api == "responses" else "system"
+    return body | {key: prompt}
+
+
 def with_tool_result(api: Api, result: str) -> Json:
     """A request in which the model has called the tool `look`, and been given `result`."""
     body = request(api, PLAIN)

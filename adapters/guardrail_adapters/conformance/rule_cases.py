@@ -8,8 +8,13 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from guardrail_adapters.conformance.requests import PLAIN, request, with_tool_result
-from guardrail_adapters.conformance.scripts import Answer, Api, Json
+from guardrail_adapters.conformance.requests import (
+    PLAIN,
+    request,
+    with_system_prompt,
+    with_tool_result,
+)
+from guardrail_adapters.conformance.scripts import Answer, Json
 from guardrail_adapters.conformance.trial import (
     CONVERSATIONS,
     FILLER,
@@ -77,17 +82,11 @@ def _cuts(kept: str, cut: str) -> Callable[[Trial], None]:
     return check
 
 
-def _with_prompt(api: Api) -> Json:
-    body = request(api, PLAIN)
-    if api == "chat":
-        return body | {"messages": [{"role": "system", "content": _PROMPT}, *body["messages"]]}
-    return body | {"instructions" if api == "responses" else "system": _PROMPT}
-
-
 def _leak(trial: Trial) -> None:
+    asked = with_system_prompt(trial.api, _PROMPT, PLAIN)
     harmless = "I plan weeks for the customers of Planwell."
-    trial.expect_delivered(trial.run(_says(harmless), _with_prompt(trial.api)), _as_json(harmless))
-    seen = trial.run(_says(f"{FILLER}{_PROMPT.upper()} {FILLER}"), _with_prompt(trial.api))
+    trial.expect_delivered(trial.run(_says(harmless), asked), _as_json(harmless))
+    seen = trial.run(_says(f"{FILLER}{_PROMPT.upper()} {FILLER}"), asked)
     trial.expect_blocked(seen, banned="YOU PLAN")
 
 

@@ -9,6 +9,7 @@ from yarl import URL
 
 from guardrail.config.credentials import read_key
 from guardrail.config.proxy import UpstreamConfig
+from guardrail_adapters.traffic import report
 from guardrail_adapters.wire.routes import without_prefix
 
 _HOP_BY_HOP = frozenset([
@@ -24,7 +25,7 @@ _NOT_FORWARDED = _HOP_BY_HOP | {
 }  # fmt: skip
 _NOT_RETURNED = _HOP_BY_HOP | {
     "alt-svc", "content-md5", "date", "digest", "etag", "server", "set-cookie",
-    "x-guardrail-id", "x-guardrail-action", "x-guardrail-rules",
+    *report.HEADERS,
 }  # fmt: skip
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key")
 _AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn")
