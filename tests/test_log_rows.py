@@ -261,6 +261,25 @@ def test_the_bill_counts_requests_and_is_split_by_reason(kind, calls_log, tmp_pa
     )
 
 
+def test_the_bill_counts_each_rule_in_plain_words(tmp_path, server):
+    rules = [
+        {"id": name, "match": {"rubric": f"Never {name}."}, "stage": "response", "action": "flag"}
+        for name in ("promise", "guess")
+    ]
+    rules.append({"id": "marker", "match": {"words": [MARKER]}, "action": "block"})
+    calls = [{"messages": chat("hi", answer)} for answer in ("Hello.", MARKER)]
+    rows = write_lines(tmp_path / "rows.jsonl", calls)
+    out = tmp_path / "run"
+    policy = {"extends": "default", "rules": rules}
+    config = config_file(tmp_path, encoder=server.encoder(), policy=policy)
+    options = ["--data", rows, "--config", config, "--out", out, "--calls-a-day", 2_000_000]
+    bench("cost", *options, "--usd-per-million-input-tokens", 1, "--panel-size", 1)
+    (asked,) = (r for r in records(out) if r["stage"] == "response" and r["action"] == "allow")
+    daily = results(out)["bill"]["usd_per_day"]
+    assert daily["judges/rubric"] == approx(2 * (asked["characters"] / 4 + 5), rel=1e-3)
+    assert daily.pop("total") == approx(sum(daily.values()), rel=1e-3)
+
+
 def test_the_bill_for_a_sample_of_streamed_calls(calls_log, tmp_path, server):
     out = tmp_path / "run"
     config = config_file(tmp_path, encoder=server.encoder())

@@ -62,6 +62,7 @@ def add_bill(results: Results, run: Run, usd_a_millisecond: float, panel_usd: Fl
         streamed = _stream_milliseconds(rows, run.records) * share * usd_a_millisecond
         lines.append(_Line("encoder/streams", "Encoder: segments of streams", streamed))
     lines += _judge_lines(rows, panel_usd, given["escalation_rate"])
+    lines += _rubric_lines(rows, panel_usd)
     total = _Line(
         "total", "Total", np.sum([line.usd for line in lines], axis=0), np.ones(len(rows))
     )
@@ -135,3 +136,14 @@ def _judge_lines(rows: Sequence[Record], panel_usd: Floats, rate: float | None) 
         title = f"Judges: {reason}"
         lines.append(_Line(f"judges/{reason}", title, panel_usd * shares, np.ceil(shares), alone))
     return lines
+
+
+def _rubric_lines(rows: Sequence[Record], panel_usd: Floats) -> list[_Line]:
+    """Each rule in plain words is a question of its own, whether or not the check is escalated."""
+    questions = np.array([row.get("rubric_questions", 0) for row in rows], float)
+    # With no score, a rule has blocked the text and no model is asked.
+    questions[[row["action"] == "block" and row["score"] is None for row in rows]] = 0
+    if not questions.any():
+        return []
+    usd = panel_usd * questions
+    return [_Line("judges/rubric", "Judges: rules in plain words", usd, np.sign(questions), usd)]

@@ -7,7 +7,7 @@ from typing import Any
 from guardrail.conversation.exchange import Exchange
 from guardrail_benchmarks.data import Item
 from guardrail_policies import Policy
-from guardrail_policies.evaluation import harm_rules_for
+from guardrail_policies.evaluation import harm_rules_for, model_rules_for
 
 _REQUEST = "-request"
 
@@ -34,6 +34,9 @@ def live_facts(item: Item, policy: Policy) -> dict[str, Any]:
         "call": f"call {item.id}" if item.is_logged else f"row {item.key.removesuffix(_REQUEST)}",
         "stage": "response" if exchange.is_response else "request",
         "may_be_judged": bool(harm_rules_for(policy.rules, stages)),
+        "rubric_questions": sum(
+            bool(rule.match.rubric) for rule in model_rules_for(policy.rules, stages)
+        ),
         "multi_turn": multi_turn,
         "always_judged": multi_turn and policy.routing.multi_turn == "always",
     }

@@ -20,6 +20,7 @@ from guardrail_benchmarks.speed import texts
 from guardrail_benchmarks.suites import measuring
 from guardrail_benchmarks.targets import open_targets
 from guardrail_benchmarks.targets.guards import unjudged_target
+from guardrail_policies import load_policy
 
 _BUILT_IN_ROWS = 300
 
@@ -58,8 +59,9 @@ def measure(
             for i in items
         }
         if is_billed:
+            policy = load_policy(config.policy)  # the encoder's has no rules in plain words
             for item in items:
-                known[item.key] |= live_facts(item, encoder.guard.policy)
+                known[item.key] |= live_facts(item, policy)
         checks = [
             Check(f"{target.name}/{item.key}", target, item.messages, known[item.key])
             for target in (encoder, *rest)
